@@ -1,0 +1,1 @@
+"""Deep learning in pure Python."""

@@ -1,0 +1,107 @@
+"""The caching allocator for host memory.
+
+Fresh pages cost a fault each, which adds about half to a large pointwise op. So large blocks are kept when their last
+array dies, and reused most recent first, while they are still in the processor's caches.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import threading
+import weakref
+
+import numpy as np
+
+SMALL = 1 << 15  # below this, NumPy's allocator is faster, and malloc keeps the pages anyway
+_HUGE_PAGE = 1 << 21
+_SIZES_PER_DOUBLING = 8
+_ALWAYS_KEPT = 64 << 20
+_CACHE_LINE, _STAGGERS = 64, 16
+_BYTE = np.dtype(np.uint8)
+
+
+class _Lease(weakref.ref):
+    """Watches the array that all views of a block keep alive."""
+
+    __slots__ = ("block",)
+    block: mmap.mmap
+
+
+class _Cache:
+    """Idle blocks are bounded by the most memory that was ever in use, and the longest idle go first."""
+
+    def __init__(self) -> None:
+        # Reentrant, since the collector may end a lease at any point.
+        self.lock = threading.RLock()
+        self.idle: dict[int, list[mmap.mmap]] = {}
+        self.leases: dict[int, _Lease] = {}
+        self.idle_bytes = self.used_bytes = self.peak_bytes = self.leased = 0
+
+    def lease(self, nbytes: int) -> np.ndarray:
+        step = max(mmap.PAGESIZE, (1 << nbytes.bit_length() - 1) // _SIZES_PER_DOUBLING)
+        size = -(-nbytes // step) * step + mmap.PAGESIZE
+        with self.lock:
+            if self.idle.get(size):
+                block = self.idle[size].pop()
+                self.idle_bytes -= size
+            else:
+                self.trim(max(_ALWAYS_KEPT, self.peak_bytes - size))
+                block = self.map(size)
+            self.used_bytes += size
+            self.peak_bytes = max(self.peak_bytes, self.used_bytes)
+            # Arrays that all start on a page would fight over the same cache sets.
+            self.leased += 1
+            array = np.ndarray(nbytes, _BYTE, block, self.leased % _STAGGERS * 3 * _CACHE_LINE)
+            lease = _Lease(array, self.take_back)
+            lease.block = block
+            self.leases[id(lease)] = lease
+        return array
+
+    def map(self, size: int) -> mmap.mmap:
+        try:
+            block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except (OSError, OverflowError):
+            if self.idle_bytes:
+                self.trim(0)
+                return self.map(size)
+            raise RuntimeError(f"not enough memory: cannot allocate {size} bytes. Use smaller tensors.") from None
+        if size >= _HUGE_PAGE:
+            with contextlib.suppress(AttributeError, OSError):
+                block.madvise(mmap.MADV_HUGEPAGE)
+        return block
+
+    def take_back(self, lease: _Lease) -> None:
+        size = len(lease.block)
+        with self.lock:
+            del self.leases[id(lease)]
+            self.idle[size] = blocks = self.idle.pop(size, [])  # now the most recently used size
+            blocks.append(lease.block)
+            self.used_bytes -= size
+            self.idle_bytes += size
+
+    def trim(self, bound: int) -> None:
+        for size, blocks in list(self.idle.items()):
+            while blocks and self.idle_bytes > bound:
+                del blocks[0]
+                self.idle_bytes -= size
+
+
+_cache = _Cache()
+os.register_at_fork(before=_cache.lock.acquire, after_in_parent=_cache.lock.release, after_in_child=_cache.lock.release)
+
+
+def allocate(nbytes: int) -> np.ndarray:
+    """Uninitialised bytes."""
+    return np.empty(nbytes, _BYTE) if nbytes < SMALL else _cache.lease(nbytes)
+
+
+def idle_bytes() -> int:
+    return _cache.idle_bytes
+
+
+def empty_cache() -> None:
+    """Give idle blocks back to the operating system."""
+    with _cache.lock:
+        _cache.trim(0)

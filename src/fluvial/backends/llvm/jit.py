@@ -1,0 +1,100 @@
+"""From traced functions to addresses of machine code in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Hashable
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from fluvial.backends.llvm import disk_cache
+from fluvial.backends.llvm.processor import Processor, host
+from fluvial.backends.llvm.render import render
+from fluvial.ir.code import Function
+from fluvial.ir.kernel import argument_types, trace_kernel
+from fluvial.ir.steps import Launch
+
+_PLACEHOLDER = "fluvial.entry"
+# Without these, LLVM splits 512-bit vectors in two on Intel processors.
+_ATTRIBUTES = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'
+
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_kernels: dict[Hashable, int] = {}
+_symbols: dict[str, int] = {}
+
+
+def kernel_count() -> int:
+    """The number of distinct kernels that this process has loaded. New shapes do not raise it."""
+    return len(set(_kernels.values()))
+
+
+def kernel_address(launch: Launch) -> int:
+    key = launch.kernel, argument_types(launch.args), launch.constants
+    address = _kernels.get(key)
+    if address is None:
+        address = _kernels[key] = load(trace_kernel(launch))
+    return address
+
+
+def load(function: Function) -> int:
+    processor = host()
+    source = render(function, _PLACEHOLDER, processor.triple, _ATTRIBUTES)
+    digest = hashlib.sha256(repr((source, processor, llvmlite.__version__)).encode()).hexdigest()
+    symbol = f"{function.name}_{digest[:32]}"
+    with _lock:
+        if symbol not in _symbols:
+            code = disk_cache.read(symbol)
+            if code is None:
+                code = _machine(processor).emit_object(optimized(source.replace(_PLACEHOLDER, symbol), processor))
+                disk_cache.write(symbol, code)
+            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+            _engine().finalize_object()
+            _symbols[symbol] = _engine().get_function_address(symbol)
+        return _symbols[symbol]
+
+
+def assembly(function: Function, processor: Processor) -> str:
+    """The code of `function` as text, for any processor."""
+    source = render(function, function.name, processor.triple, _ATTRIBUTES)
+    with _lock:
+        return _machine(processor).emit_assembly(optimized(source, processor))
+
+
+def optimized(source: str, processor: Processor) -> llvm.ModuleRef:
+    machine = _machine(processor)
+    module = llvm.parse_assembly(source)
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    # Kernels vectorise and unroll themselves; LLVM doing so again would only cost compile time.
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = options.loop_interleaving = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def _new_machine(processor: Processor) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(processor.triple)
+    # A kernel's sections may be mapped far apart, so it cannot use short relocations.
+    reloc = "static" if processor.triple.startswith("x86") else "default"
+    return target.create_target_machine(processor.name, processor.features, opt=2, reloc=reloc, jit=True)
+
+
+_machine = functools.cache(_new_machine)
+
+
+@functools.cache
+def _engine() -> llvm.ExecutionEngine:
+    # The engine takes ownership of its machine, so it cannot share the cached one.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+    # Never freed: pool threads may be running its code while Python exits.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return engine

@@ -1,0 +1,1 @@
+"""Dtypes, the kernel language, and the descriptions of work that backends run."""

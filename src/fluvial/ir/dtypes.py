@@ -1,0 +1,80 @@
+"""Element types, shared by tensors and by the kernel language."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+
+class Kind(enum.IntEnum):
+    """Families of dtypes, in the order in which they promote."""
+
+    BOOL = 0
+    INTEGER = 1
+    FLOAT = 2
+    COMPLEX = 3
+
+
+class dtype:
+    """The type of a tensor's elements. There is one object per type, so `is` compares them."""
+
+    __slots__ = ("_kind", "_name", "_numpy", "is_complex", "is_floating_point", "is_signed", "itemsize")
+
+    def __init__(self, name: str, kind: Kind, numpy_type: Any = None) -> None:
+        self._name = name
+        self._kind = kind
+        self._numpy: np.dtype[Any] = np.dtype(numpy_type or name)
+        self.itemsize: int = self._numpy.itemsize
+        self.is_floating_point = kind is Kind.FLOAT
+        self.is_complex = kind is Kind.COMPLEX
+        self.is_signed = kind is not Kind.BOOL and not name.startswith("uint")
+        BY_NAME[name] = BY_NUMPY[self._numpy] = self
+
+    def __repr__(self) -> str:
+        return f"fluvial.{self._name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return named, (self._name,)
+
+
+BY_NAME: dict[str, dtype] = {}
+BY_NUMPY: dict[np.dtype[Any], dtype] = {}
+
+
+def named(name: str) -> dtype:
+    return BY_NAME[name]
+
+
+bool = dtype("bool", Kind.BOOL)
+uint8 = dtype("uint8", Kind.INTEGER)
+uint16 = dtype("uint16", Kind.INTEGER)
+uint32 = dtype("uint32", Kind.INTEGER)
+uint64 = dtype("uint64", Kind.INTEGER)
+int8 = dtype("int8", Kind.INTEGER)
+int16 = dtype("int16", Kind.INTEGER)
+int32 = dtype("int32", Kind.INTEGER)
+int64 = dtype("int64", Kind.INTEGER)
+float16 = dtype("float16", Kind.FLOAT)
+bfloat16 = dtype("bfloat16", Kind.FLOAT, ml_dtypes.bfloat16)
+float32 = dtype("float32", Kind.FLOAT)
+float64 = dtype("float64", Kind.FLOAT)
+complex64 = dtype("complex64", Kind.COMPLEX)
+complex128 = dtype("complex128", Kind.COMPLEX)
+
+
+def is_inexact(element: dtype) -> builtins.bool:
+    """Whether tensors of this type can have gradients."""
+    return element._kind >= Kind.FLOAT
+
+
+def widened(element: dtype) -> dtype:
+    """The type that arithmetic on `element` runs in: 16-bit floats are for storage only."""
+    return float32 if element is float16 or element is bfloat16 else element
+
+
+def real_part(element: dtype) -> dtype:
+    return {complex64: float32, complex128: float64}.get(element, element)

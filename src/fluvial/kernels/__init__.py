@@ -1,0 +1,1 @@
+"""Kernels, written in the kernel language, each beside the function that plans its launches."""
