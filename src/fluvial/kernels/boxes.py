@@ -1,0 +1,104 @@
+"""Boxes: several strided dimensions that a kernel counts through as one, such as an image's pixels or a filter's taps.
+
+A box is a table of its rank, then a size and a stride for each dimension, innermost first. Strides may be negative.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from fluvial.ir import language as kl
+from fluvial.ir.dtypes import int64
+from fluvial.ir.steps import Table
+from fluvial.kernels.tile import Index, Matrix, pack, spans, transposed
+
+# A batch, three spatial dimensions, and the endless one that stops every carry.
+_MOST_DIMS = 5
+_ENDLESS = 1 << 62
+
+
+def box(dims: Iterable[tuple[int, int]]) -> Table:
+    """The box of (size, stride) pairs, given outermost first. Dimensions merge where they can, for longer runs."""
+    words: list[int] = []
+    for size, stride in reversed(list(dims)):
+        if words and stride == words[-2] * words[-1]:
+            words[-2] *= size
+        elif size != 1:
+            words += size, stride
+    words = words or [1, 0]
+    return Table([len(words) // 2 + 1, *words, _ENDLESS, 0])
+
+
+def runs(box: kl.Pointer, start: kl.Value, count: kl.Value) -> Iterator[tuple[kl.Value, kl.Value, kl.Value, kl.Value]]:
+    """Cover `count` places from `start` with evenly strided runs: (places before it, offset, length, stride)."""
+    dims, coordinates = box + 1, kl.local(int64, _MOST_DIMS)
+    size, stride = dims[0], dims[1]
+    inner, rest, line = kl.Variable(start % size), kl.Variable(start // size), kl.Variable(0)
+    for dim in kl.loop(1, box[0]):
+        coordinates[dim], rest.value = rest.value % dims[2 * dim], rest.value // dims[2 * dim]
+        line.value += coordinates[dim] * dims[2 * dim + 1]
+
+    done = kl.Variable(0)
+    with kl.repeat(lambda: done.value < count):
+        length = kl.minimum(size - inner.value, count - done.value)
+        yield done.value, line.value + inner.value * stride, length, stride
+        done.value, inner.value = done.value + length, 0
+        carry = kl.Variable(1)
+        with kl.repeat(lambda: coordinates[carry.value] + 1 == dims[2 * carry.value]):
+            line.value -= coordinates[carry.value] * dims[2 * carry.value + 1]
+            coordinates[carry.value] = 0
+            carry.value += 1
+        coordinates[carry.value] += 1
+        line.value += dims[2 * carry.value + 1]
+
+
+def list_offsets(offsets: kl.Pointer, box: kl.Pointer, start: kl.Value, count: kl.Value) -> None:
+    for done, offset, length, stride in runs(box, start, count):
+        for step in kl.loop(length):
+            offsets[done + step] = offset + step * stride
+
+
+class BoxMatrix(NamedTuple):
+    """A matrix whose rows are the places of a box."""
+
+    start: kl.Pointer
+    rows: kl.Pointer
+    column_stride: kl.Value
+
+
+def read_block(
+    block: Matrix, source: BoxMatrix, first_row: kl.Value, rows: kl.Value, columns: kl.Value, lanes: int
+) -> None:
+    """Copy rows of `source` to `block`, whose rows are contiguous and are written in whole vectors."""
+    for done, offset, length, stride in runs(source.rows, first_row, rows):
+        run = Matrix(source.start + offset, stride, source.column_stride)
+        pack(block.skip(done).at, run, length, columns, lanes)
+
+
+def write_block(
+    out: BoxMatrix, block: Matrix, first_row: kl.Value, rows: kl.Value, columns: kl.Value, lanes: int, plus: Index = 0
+) -> None:
+    """The reverse of `read_block`. It converts to `out`'s dtype, and adds `plus` to integers."""
+
+    def converted(value: kl.Value) -> kl.Value:
+        return value if value.dtype.is_floating_point else value.to(out.start.dtype) + plus
+
+    piece = 16 // block.start.dtype.itemsize
+    for done, offset, length, stride in runs(out.rows, first_row, rows):
+        run, source = Matrix(out.start + offset, stride, out.column_stride), block.skip(done)
+        with kl.when(out.column_stride == 1):
+            for row in kl.loop(length):
+                for column, count in spans(columns, lanes):
+                    (run.at(row) + column).store(converted(source.at(row, column).load(count)))
+        with kl.otherwise():
+            turned = kl.select((stride == 1) & (length >= lanes), columns & -piece, 0)
+            for column in kl.loop(0, turned, piece):
+                for row in kl.loop(0, length, lanes):
+                    first = kl.minimum(row, length - lanes)  # the last vector overlaps the one before
+                    pieces = [source.skip(first).at(lane, column).load(piece) for lane in range(lanes)]
+                    for step, vector in enumerate(transposed(pieces)):
+                        (run.at(0, column + step) + first).store(converted(vector))
+            for column in kl.loop(turned, columns):
+                for row in kl.loop(length):
+                    run.at(row, column).store(converted(source.at(row, column).load()))
