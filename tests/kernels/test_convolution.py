@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import torch
+
+from fluvial.backends.llvm.jit import kernel_count
+from fluvial.backends.numpy import convolution as reference
+from fluvial.ir.target import AVX2, AVX512, NEON
+from fluvial.ir.window import Window
+from fluvial.kernels import convolution as native
+from tests.kernels.harness import run
+from tests.kernels.test_pooling import LAYOUTS
+
+# x's shape, out channels, groups, and the window's size, stride, padding and dilation.
+CASES = [
+    ((2, 37, 9, 11), 70, 1, (3, 3), (1, 1), (1, 1), (1, 1)),
+    ((3, 3, 45, 70), 20, 1, (7, 7), (2, 2), (3, 3), (1, 1)),
+    ((5, 24, 30, 31), 9, 1, (1, 1), (1, 1), (0, 0), (1, 1)),
+    ((2, 18, 8, 7), 33, 1, (1, 1), (2, 2), (0, 0), (1, 1)),
+    ((2, 21, 10, 12), 21, 21, (3, 3), (2, 1), (1, 1), (1, 1)),
+    ((2, 15, 9, 9), 10, 5, (3, 2), (1, 3), (4, 0), (2, 2)),
+    ((1, 40, 6, 13), 38, 2, (2, 3), (2, 4), (0, 3), (2, 6)),
+    ((1, 1, 1, 1), 1, 1, (3, 3), (3, 3), (1, 1), (1, 1)),
+    ((1, 2, 1, 1), 2, 1, (1, 1), (2, 2), (1, 1), (1, 1)),
+    ((0, 4, 5, 5), 6, 2, (3, 3), (1, 1), (1, 1), (1, 1)),
+    ((2, 5, 2001), 7, 1, (5,), (3,), (2,), (2,)),
+    ((2, 6, 5, 7, 6), 18, 3, (3, 2, 3), (2, 1, 2), (1, 0, 1), (1, 2, 1)),
+]
+
+
+def sample(case, dtype):
+    """Small integers, so that sums are exact in any order."""
+    shape, filters, groups, *window = case
+    rng = np.random.default_rng(0)
+    pixels = [(n + 2 * p - (k - 1) * d - 1) // s + 1 for n, k, s, p, d in zip(shape[2:], *window)]
+    shapes = shape, (filters, shape[1] // groups, *window[0]), (2 * filters,), (shape[0], filters, *pixels)
+    x, weight, bias, grad = (rng.integers(-3, 4, shape).astype(dtype) for shape in shapes)
+    return x, weight, bias[::2], grad, Window(*window), groups
+
+
+def results(x, weight, bias, grad, window, groups, target=None, layout=np.copy):
+    """The output with and without the bias, and both gradients: by the kernels if there is a target."""
+
+    def compute(name, like, layout, *inputs, rest=()):
+        def plan(*operands):
+            args = *operands, *rest, window, groups
+            return getattr(native, f"plan_{name}")(target, *args) if target else getattr(reference, name)(*args)
+
+        return run(plan, layout(np.full(like.shape, np.nan, like.dtype)), *inputs)[0]
+
+    return [
+        compute("convolution", grad, layout, x, weight, bias),
+        compute("convolution", grad, layout, x, weight, rest=[None]),
+        compute("convolution_input_grad", x, layout, grad, weight),
+        compute("convolution_weight_grad", weight, np.copy, grad, x),
+    ]
+
+
+def check_against_numpy(case, dtype, target, layouts):
+    x, weight, bias, grad, *settings = sample(case, dtype)
+    arrange, layout = layouts
+    args = arrange(x), arrange(weight), bias, arrange(grad), *settings
+    np.testing.assert_equal(results(*args, target, layout), results(*args))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_numpy_matches_pytorch(case):
+    *arrays, window, groups = args = sample(case, np.float64)
+    x, weight, bias, grad = (torch.tensor(array, requires_grad=True) for array in arrays)
+    convolve = getattr(torch, f"conv{x.ndim - 2}d")
+    outputs = [convolve(x, weight, addend, *window[1:], groups) for addend in (bias, None)]
+    expected = *outputs, *torch.autograd.grad(outputs[0], (x, weight), grad)
+    np.testing.assert_equal(results(*args), [tensor.detach().numpy() for tensor in expected])
+
+
+@pytest.mark.parametrize("layouts", LAYOUTS, ids=lambda layouts: layouts[0].__name__)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_kernels_match_numpy(case, layouts):
+    check_against_numpy(case, np.float32, AVX2, layouts)
+
+
+@pytest.mark.parametrize(("dtype", "target"), [(np.float32, AVX512), (np.float64, NEON)])
+def test_other_targets_and_dtypes(dtype, target):
+    for case in CASES:
+        check_against_numpy(case, dtype, target, LAYOUTS[0])
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(0, 3), (3, 0)])
+def test_no_channels(channels, filters):
+    check_against_numpy(((2, channels, 4, 4), filters, 1, *CASES[0][3:]), np.float32, AVX2, LAYOUTS[0])
+
+
+def test_random_geometries():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        size, stride, padding, dilation = rng.integers(1, 5, (4, 2)) - [[0], [0], [1], [0]]
+        pixels = np.maximum((size - 1) * dilation + 1 - 2 * padding, 1) + rng.integers(20, size=2)
+        images, groups, channels, filters = rng.integers(1, [4, 4, 20, 20]).tolist()
+        window = [tuple(part.tolist()) for part in (size, stride, padding, dilation)]
+        case = (images, groups * channels, *pixels.tolist()), groups * filters, groups, *window
+        check_against_numpy(case, np.float32, AVX2, LAYOUTS[rng.integers(len(LAYOUTS))])
+
+
+def test_new_shapes_make_no_new_code():
+    results(*sample(CASES[0], np.float32), AVX2)
+    before = kernel_count()
+    for case in CASES:
+        results(*sample(case, np.float32), AVX2)
+    assert kernel_count() == before
