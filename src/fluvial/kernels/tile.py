@@ -185,15 +185,33 @@ def pack_columns(place: Placement, source: Matrix, rows: Index, columns: Index, 
 
 
 def transposed(pieces: Sequence[kl.Value]) -> list[kl.Value]:
-    """Turn short vectors on their side: lane `i` of result `j` is lane `j` of `pieces[i]`."""
-    size, lanes = pieces[0].lanes, len(pieces)
+    """Turn 128-bit vectors on their side: lane `i` of result `j` is lane `j` of `pieces[i]`."""
+    size = pieces[0].lanes
     vectors = [_joined(pieces[first::size]) for first in range(size)]
-    half = size // 2
-    zipped = [lane // size * size + lane % size // 2 + lane % 2 * lanes for lane in range(lanes)]
     for _ in range(size.bit_length() - 1):
-        pairs = zip(vectors[:half], vectors[half:])
-        vectors = [kl.shuffle(a, b, [pick + skip for pick in zipped]) for a, b in pairs for skip in (0, half)]
+        vectors = [vector for pair in _zipped(vectors) for vector in pair]
     return vectors
+
+
+def lane_sums(vectors: Sequence[kl.Value]) -> kl.Value:
+    """Lane `i` of the result is the sum of `vectors[i]`. Their number fills one or more 128-bit pieces."""
+    size = _PIECE_BYTES // vectors[0].dtype.itemsize
+    if len(vectors) > size:
+        return _joined([lane_sums(vectors[first : first + size]) for first in range(0, len(vectors), size)])
+    while len(vectors) > 1:
+        vectors = [low + high for low, high in _zipped(vectors)]
+    total = vectors[0]
+    while (half := total.lanes // 2) >= size:
+        total = kl.shuffle(total, total, range(half)) + kl.shuffle(total, total, range(half, 2 * half))
+    return total
+
+
+def _zipped(vectors: Sequence[kl.Value]) -> Iterator[tuple[kl.Value, kl.Value]]:
+    """Pair the first half of `vectors` with the second, and interleave the low and the high half of each piece."""
+    size, lanes = _PIECE_BYTES // vectors[0].dtype.itemsize, vectors[0].lanes
+    low = [lane // size * size + lane % size // 2 + lane % 2 * lanes for lane in range(lanes)]
+    for a, b in zip(vectors, vectors[len(vectors) // 2 :]):
+        yield kl.shuffle(a, b, low), kl.shuffle(a, b, [pick + size // 2 for pick in low])
 
 
 def _joined(pieces: Sequence[kl.Value]) -> kl.Value:
