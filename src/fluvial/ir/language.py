@@ -16,6 +16,7 @@ from fluvial.ir.values import (
     fold_lanes,
     maximum,
     minimum,
+    opaque,
     rint,
     select,
     shuffle,
@@ -25,6 +26,6 @@ from fluvial.ir.values import (
 
 __all__ = [
     "Number", "Pointer", "Value", "Variable", "any_lane", "call", "ceil", "constant", "copysign", "first_lanes",
-    "floor", "fma", "fold_lanes", "kernel", "leave", "local", "loop", "maximum", "minimum", "otherwise", "pause",
-    "repeat", "require", "rint", "scratch", "select", "shuffle", "sqrt", "task", "trunc", "when",
+    "floor", "fma", "fold_lanes", "kernel", "leave", "local", "loop", "maximum", "minimum", "opaque", "otherwise",
+    "pause", "repeat", "require", "rint", "scratch", "select", "shuffle", "sqrt", "task", "trunc", "when",
 ]  # fmt: skip

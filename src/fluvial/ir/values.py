@@ -192,6 +192,11 @@ def rint(x: Value) -> Value:
     return _apply("rint", x)
 
 
+def opaque(index: Value) -> Value:
+    """The same integer, of which the optimiser then knows nothing. It keeps a loop's addressing as it is written."""
+    return Value(compute("opaque", index.register.type, index.register))
+
+
 def shuffle(a: Value, b: Value, picks: Sequence[int]) -> Value:
     """Lanes picked from `a` followed by `b`."""
     if len(picks) == 1:

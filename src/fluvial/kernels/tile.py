@@ -92,14 +92,17 @@ class Sums:
         Past the last row of A, `a_row` should repeat a real one. `unroll` is a power of two.
         """
         starts, lanes = [a_row(row) for row in range(self.tile.rows)], self.tile.lanes
+        offset = kl.Variable(0)
 
         def add_step(step: kl.Value) -> None:
             vectors = [b.at(step, vector * lanes).load(lanes) for vector in range(self.tile.vectors)]
-            offset = step * a_step
+            at = offset.value if isinstance(a_step, kl.Value) else step * a_step
             for start, cells in zip(starts, self.cells):
-                element = start[offset].spread(lanes)
+                element = start[at].spread(lanes)
                 for vector, cell in zip(vectors, cells):
                     cell.value = kl.fma(element, vector, cell.value)
+            # Otherwise LLVM gives each row of each unrolled step its own register, and runs out of them.
+            offset.value = kl.opaque(at + a_step)
 
         unrolled = depth & -unroll
         for first in kl.loop(0, unrolled, unroll):

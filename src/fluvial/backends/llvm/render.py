@@ -166,6 +166,9 @@ class _Renderer:
     def _bitcast(self, at: Instruction, type: Type, x: Register) -> str:
         return f"bitcast {self.typed(x)} to {_type(type)}"
 
+    def _opaque(self, at: Instruction, type: Type, x: Register) -> str:
+        return f'call {_type(type)} asm "", "=r,0"({self.typed(x)}) nounwind willreturn memory(none)'
+
     def _spread(self, at: Instruction, type: Type, x: Register) -> str:
         vector = _type(type)
         first = self.let(f"insertelement {vector} poison, {self.typed(x)}, i64 0")
