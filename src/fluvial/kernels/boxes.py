@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fluvial.ir import language as kl
 from fluvial.ir.dtypes import int64
 from fluvial.ir.steps import Table
+from fluvial.ir.values import as_index
 from fluvial.kernels.tile import Index, Matrix, pack, spans, transposed
 
 # A batch, three spatial dimensions, and the endless one that stops every carry.
@@ -79,26 +80,30 @@ def read_block(
 def write_block(
     out: BoxMatrix, block: Matrix, first_row: kl.Value, rows: kl.Value, columns: kl.Value, lanes: int, plus: Index = 0
 ) -> None:
-    """The reverse of `read_block`. It converts to `out`'s dtype, and adds `plus` to integers."""
+    """The reverse of `read_block`."""
+    for done, offset, length, stride in runs(out.rows, first_row, rows):
+        unpack(Matrix(out.start + offset, stride, out.column_stride), block.skip(done), length, columns, lanes, plus)
+
+
+def unpack(out: Matrix, block: Matrix, rows: kl.Value, columns: kl.Value, lanes: int, plus: Index = 0) -> None:
+    """Copy `block`, whose rows are contiguous, to any strides. Integers are widened, and get `plus` added."""
 
     def converted(value: kl.Value) -> kl.Value:
         return value if value.dtype.is_floating_point else value.to(out.start.dtype) + plus
 
     piece = 16 // block.start.dtype.itemsize
-    for done, offset, length, stride in runs(out.rows, first_row, rows):
-        run, source = Matrix(out.start + offset, stride, out.column_stride), block.skip(done)
-        with kl.when(out.column_stride == 1):
-            for row in kl.loop(length):
-                for column, count in spans(columns, lanes):
-                    (run.at(row) + column).store(converted(source.at(row, column).load(count)))
-        with kl.otherwise():
-            turned = kl.select((stride == 1) & (length >= lanes), columns & -piece, 0)
-            for column in kl.loop(0, turned, piece):
-                for row in kl.loop(0, length, lanes):
-                    first = kl.minimum(row, length - lanes)  # the last vector overlaps the one before
-                    pieces = [source.skip(first).at(lane, column).load(piece) for lane in range(lanes)]
-                    for step, vector in enumerate(transposed(pieces)):
-                        (run.at(0, column + step) + first).store(converted(vector))
-            for column in kl.loop(turned, columns):
-                for row in kl.loop(length):
-                    run.at(row, column).store(converted(source.at(row, column).load()))
+    with kl.when(as_index(out.column_stride) == 1):
+        for row in kl.loop(rows):
+            for column, count in spans(columns, lanes):
+                (out.at(row) + column).store(converted(block.at(row, column).load(count)))
+    with kl.otherwise():
+        turned = kl.select((as_index(out.row_stride) == 1) & (rows >= lanes), columns & -piece, 0)
+        for column in kl.loop(0, turned, piece):
+            for row in kl.loop(0, rows, lanes):
+                first = kl.minimum(row, rows - lanes)  # the last vector overlaps the one before
+                pieces = [block.skip(first).at(lane, column).load(piece) for lane in range(lanes)]
+                for step, vector in enumerate(transposed(pieces)):
+                    (out.at(0, column + step) + first).store(converted(vector))
+        for column in kl.loop(turned, columns):
+            for row in kl.loop(rows):
+                out.at(row, column).store(converted(block.at(row, column).load()))

@@ -1,0 +1,84 @@
+"""Convolution and its two gradients: which method suits a problem.
+
+`direct` serves every problem, by implicit matrix products. `winograd` saves multiplications on 3×3 filters, and a 1×1
+filter over contiguous planes is a plain matrix product. Where sizes decide, the loser's kernels are listed too, idle.
+"""
+
+from __future__ import annotations
+
+import math
+
+from fluvial.ir.nest import copy_nest
+from fluvial.ir.steps import Operand, Step, temporary
+from fluvial.ir.target import Target
+from fluvial.ir.window import Window
+from fluvial.kernels.convolution import direct, winograd
+from fluvial.kernels.convolution.staging import idle
+from fluvial.kernels.gemm import plan_matmul
+from fluvial.kernels.loops import plan_loops
+
+__all__ = ["plan_convolution", "plan_convolution_input_grad", "plan_convolution_weight_grad"]
+
+
+def plan_convolution(
+    target: Target, out: Operand, x: Operand, weight: Operand, bias: Operand | None, window: Window, groups: int
+) -> list[Step]:
+    steps = direct.plan_output(target, out, x, weight, bias, window, groups)
+    if winograd.applies(window, groups):
+        return _either(winograd.pays(weight, out), winograd.plan_output(target, out, x, weight, bias, window), steps)
+    if _is_per_pixel(window, groups):
+        strides = [stride * step for stride, step in zip(x.strides, (1, 1, *window.stride))]
+        picked, copy = x.view((*x.shape[:2], *out.shape[2:]), strides), []
+        if max(window.stride) > 1:
+            picked, source = temporary(x.dtype, picked.shape), picked
+            copy = plan_loops(target, copy_nest(picked, source))
+        product = _plan_product(target, out, picked, weight, bias)
+        return _either(_suits_product(target, out, picked), copy + product, steps)
+    return steps
+
+
+def plan_convolution_input_grad(
+    target: Target, out: Operand, grad: Operand, weight: Operand, window: Window, groups: int
+) -> list[Step]:
+    steps = direct.plan_input_grad(target, out, grad, weight, window, groups)
+    if winograd.applies(window, groups):
+        return _either(winograd.pays(weight, out), winograd.plan_input_grad(target, out, grad, weight, window), steps)
+    if _is_per_pixel(window, groups) and max(window.stride) == 1:
+        product = _plan_product(target, out, grad, weight.permute((1, 0)), None)
+        return _either(_suits_product(target, out, grad), product, steps)
+    return steps
+
+
+def plan_convolution_weight_grad(
+    target: Target, out: Operand, grad: Operand, x: Operand, window: Window, groups: int
+) -> list[Step]:
+    steps = direct.plan_weight_grad(target, out, grad, x, window, groups)
+    if winograd.applies(window, groups):
+        return _either(winograd.pays(out, grad), winograd.plan_weight_grad(target, out, grad, x, window), steps)
+    return steps
+
+
+def _either(condition: bool, if_true: list[Step], if_false: list[Step]) -> list[Step]:
+    return if_true + idle(if_false) if condition else if_false + idle(if_true)
+
+
+def _is_per_pixel(window: Window, groups: int) -> bool:
+    return groups == 1 and max(window.size) == 1 and not any(window.padding)
+
+
+def _suits_product(target: Target, *images: Operand) -> bool:
+    """Whether each plane is contiguous, and long enough for vectors to run along it."""
+    return all(
+        math.prod(image.shape[2:]) >= 2 * target.lanes(image.dtype)
+        and all(
+            image.shape[dim] == 1 or image.strides[dim] == math.prod(image.shape[dim + 1 :])
+            for dim in range(2, len(image.shape))
+        )
+        for image in images
+    )
+
+
+def _plan_product(target: Target, out: Operand, x: Operand, weight: Operand, bias: Operand | None) -> list[Step]:
+    out, x = (image.view((*image.shape[:2], math.prod(image.shape[2:])), (*image.strides[:2], 1)) for image in (out, x))
+    filters = weight.view((out.shape[0], *weight.shape[:2]), (0, *weight.strides[:2]))
+    return plan_matmul(target, out, filters, x, None if bias is None else bias.view(out.shape, (0, bias.strides[0], 0)))
