@@ -1,0 +1,71 @@
+"""Attention and its gradients in NumPy, with the whole matrix of scores in memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fluvial.ir import dtypes
+from fluvial.ir.steps import HostCall, Operand, Step
+
+
+def attention(
+    out: Operand,
+    logsumexp: Operand,
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    mask: Operand | None,
+    causal: bool,
+    scale: float,
+) -> list[Step]:
+    """`out = softmax(scale * q @ k.T + mask) @ v`. A query that sees no key gets zeros, and a `logsumexp` of -inf."""
+
+    def compute(out: np.ndarray, logsumexp: np.ndarray, *inputs: np.ndarray) -> None:
+        q, k, v, *masks = map(_widened, inputs)
+        scores = _scores(q, k, masks, causal, scale)
+        largest = scores.max(-1, keepdims=True, initial=-np.inf)
+        weights = _exp_above(scores, largest)
+        total = weights.sum(-1, keepdims=True)
+        out[...] = weights @ v / np.where(total == 0, 1, total)
+        logsumexp[...] = (largest + np.log(total))[..., 0]
+
+    return [HostCall(compute, (out, logsumexp, q, k, v, *([mask] if mask else [])))]
+
+
+def attention_grad(
+    dq: Operand,
+    dk: Operand,
+    dv: Operand,
+    grad: Operand,
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    mask: Operand | None,
+    out: Operand,
+    logsumexp: Operand,
+    causal: bool,
+    scale: float,
+) -> list[Step]:
+    """The gradients of `attention`'s `out` with respect to `q`, `k` and `v`."""
+
+    def compute(dq: np.ndarray, dk: np.ndarray, dv: np.ndarray, *inputs: np.ndarray) -> None:
+        grad, q, k, v, out, logsumexp, *masks = map(_widened, inputs)
+        weights = _exp_above(_scores(q, k, masks, causal, scale), logsumexp[..., None])
+        dscores = scale * weights * (grad @ v.mT - (grad * out).sum(-1, keepdims=True))
+        dq[...], dk[...], dv[...] = dscores @ k, dscores.mT @ q, weights.mT @ grad
+
+    return [HostCall(compute, (dq, dk, dv, grad, q, k, v, out, logsumexp, *([mask] if mask else [])))]
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    return array.astype(dtypes.widened(dtypes.BY_NUMPY[array.dtype])._numpy, copy=False)
+
+
+def _scores(q: np.ndarray, k: np.ndarray, masks: list[np.ndarray], causal: bool, scale: float) -> np.ndarray:
+    scores = sum(masks, q @ k.mT * scale)
+    return np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf) if causal else scores
+
+
+def _exp_above(scores: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """With every key masked, this gives zeros, not NaN."""
+    return np.exp(scores - np.where(shift == -np.inf, 0, shift))
