@@ -1,5 +1,6 @@
 import math
 import operator
+import random
 
 import ml_dtypes
 import numpy as np
@@ -130,6 +131,10 @@ def test_conversions(target, source, destination):
         check(body, [np.zeros(size, destination), x], (size,), target=target)
 
 
+def test_filling_an_expanded_array_stays_inside_it():
+    check((Load(1), Store(0, 0)), [sample((3, 1)), sample(())], (3, 40))
+
+
 def test_narrowing_rounds_inside_a_body():
     body = Load(1), Apply(ADD, (0, 0), dtypes.bfloat16), Apply(MUL, (1, 0), float32), Store(0, 2)
     check(body, [sample(20), sample(20)], (20,))
@@ -202,6 +207,33 @@ def test_long_sums_are_accurate_on_any_threads(dims, shape):
         np.testing.assert_array_equal(native(TOTAL, arrays, shape, dims)[0], shared)
     finally:
         pool.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_generated_nests(seed):
+    choose = random.Random(seed)
+    dims = "".join(choose.choices("kR", k=choose.randint(1, 4)))
+    shape = tuple(choose.choices([1, 2, 3, 7, 19, 40], k=len(dims)))
+    formulas = [ADD, SUB, MUL, Formula("tanh", maths.tanh, np.tanh)]
+
+    def scattered(shape):
+        order = choose.sample(range(len(shape)), len(shape)) if choose.random() < 0.3 else range(len(shape))
+        return sample([shape[dim] for dim in order], np.float64).transpose(np.argsort(order))
+
+    arrays = [scattered([size if choose.random() < 0.7 else 1 for size in shape]) for _ in range(3)]
+    body = [Load(0), Load(1), Load(2)]
+    for _ in range(14):
+        values = [number for number, term in enumerate(body) if not isinstance(term, Store)]
+        formula, args = choose.choice(formulas), (len(body) - 1, choose.choice(values))
+        body.append(Apply(formula, args[: 1 if formula.name == "tanh" else 2], dtypes.float64))
+        if choose.random() < 0.3:
+            is_output = choose.random() < 0.6
+            if is_output:
+                body.append(Reduce(choose.choice([SUM, MAX]), len(body) - 1))
+            arrays.append(scattered(output_shape(dims, shape) if is_output else shape))
+            body.append(Store(len(arrays) - 1, len(body) - 1))
+            body.append(Apply(formulas[-1], (len(body) - 2,), dtypes.float64))
+    check(tuple(body), arrays, shape, dims, choose.choice([AVX2, AVX512, SSE]), tolerance=1e-8)
 
 
 def test_new_sizes_make_no_new_kernels():

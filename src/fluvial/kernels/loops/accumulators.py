@@ -34,6 +34,7 @@ class RowAccumulators:
 
     def __init__(self, body: Body, numbers: Sequence[int], lanes: int, copies: int) -> None:
         self._lanes = lanes
+        self.width = lanes * copies
         self._reductions = {number: _Reduction(body, number) for number in numbers}
         self._running, self._totals = {}, {}
         for number, reduction in self._reductions.items():

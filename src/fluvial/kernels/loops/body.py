@@ -35,7 +35,7 @@ class Body:
                 case _:
                     self.dtypes.append(self.dtypes[term.source])
         self.loads, self.stores, self.reductions = self._all(Load), self._all(Store), self._all(Reduce)
-        used = {source for inputs in self.inputs for source in inputs}
+        used = set(self.needed([*self.stores, *self.reductions]))
         self.unused_checks = [number for number in self._all(Require) if number not in used]
         self.has_native_form = not any(dtype.is_complex for dtype in self.dtypes) and all(
             term.formula.native for term in terms if isinstance(term, Apply)

@@ -85,7 +85,7 @@ def _plan_pointwise(nest: LoopNest, space: Space, variant: Variant, grain: int) 
         if 0 < dense.strides[stream] < space.inner.strides[stream]:
             dims = sorted(dims, key=lambda dim: dim is not dense)
             columns = max(_TRANSPOSED_COLUMNS, grain // max(dense.size, 1) if dense.size < 16 else 0)
-    inner = _cut(space.inner.size, columns, 2 * MAX_LANES)
+    inner = _cut(space.inner.size, columns, MAX_LANES)
     axes, tasks = _grid(inner, _cut(volume(dims), grain // (inner.share + _RUN_OVERHEAD)))
     tables = Table(space.inner.strides), dims_table(dims, len(variant.accesses))
     tasks = 0 if 0 in nest.shape else tasks

@@ -9,6 +9,7 @@ the same kernel, with no elements of its own, absorbs them and stores the output
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from fluvial.ir import language as kl
@@ -50,6 +51,28 @@ def pointwise(
         row.advance()
 
 
+def _pieces(
+    run: Cursor, runs: _Range, inner: _Range, accumulators: RowAccumulators
+) -> Iterator[tuple[list[kl.Value], kl.Value, kl.Value]]:
+    """Loop over a row's runs, in pieces between which `accumulators` are flushed."""
+    block, pending = _BLOCK * accumulators.width, kl.Variable(0)
+    for _ in kl.loop(*runs):
+        if accumulators.rounds:
+            for start in kl.loop(*inner, block):
+                with kl.when(pending.value >= block):
+                    accumulators.flush()
+                    pending.value = 0
+                stop = kl.minimum(start + block, inner.stop)
+                yield run.offsets, start, stop
+                # However short a piece is, it adds to some lane.
+                pending.value += stop - start + accumulators.width
+        else:
+            yield run.offsets, *inner
+        with kl.when(runs.stop - runs.start > 1):
+            run.advance()
+    accumulators.flush()
+
+
 @kl.kernel
 def reduce_rows(
     operands: list[kl.Pointer],
@@ -71,27 +94,13 @@ def reduce_rows(
     run = Cursor(reduced_dims, reduced.start, [0] * len(variant.accesses))
     for output in kl.loop(*kept):
         known, origins = fixed, row.offsets
-        for roots in sweeps:
+        for roots in emitter.phases(sweeps):
             known = emitter.hoist(roots, Access.PER_ROW, origins, known)
-            reductions, copies = [root for root in roots if root in body.reductions], emitter.unrolling(roots)
-            accumulators = RowAccumulators(body, reductions, emitter.lanes, copies)
-            block, pending = _BLOCK * copies * emitter.lanes, kl.Variable(0)
-            for _ in kl.loop(*reduced):
-                offsets = [origin + offset for origin, offset in zip(origins, run.offsets)]
-                if accumulators.rounds:
-                    for start in kl.loop(*inner, block):
-                        with kl.when(pending.value >= block):
-                            accumulators.flush()
-                            pending.value = 0
-                        stop = kl.minimum(start + block, inner.stop)
-                        emitter.sweep(roots, offsets, start, stop, known, accumulators)
-                        # Short runs use the first accumulator only.
-                        pending.value += (stop - start + emitter.lanes) * copies
-                else:
-                    emitter.sweep(roots, offsets, *inner, known, accumulators)
-                with kl.when(reduced.stop - reduced.start > 1):
-                    run.advance()
-            accumulators.flush()
+            reductions = [root for root in roots if root in body.reductions]
+            accumulators = RowAccumulators(body, reductions, emitter.lanes, emitter.unrolling(roots))
+            for offsets, start, stop in _pieces(run, reduced, inner, accumulators):
+                offsets = [origin + offset for origin, offset in zip(origins, offsets)]
+                emitter.sweep(roots, offsets, start, stop, known, accumulators)
             if len(sweeps) == 1:
                 with kl.when(parts_to_save > 0):
                     accumulators.save(partials, kl.task())
@@ -129,7 +138,7 @@ def reduce_columns(
     plane = Cursor(kept_dims, kept.start, [0] * len(variant.accesses))
     for output in kl.loop(*kept):
         accumulators.clear()
-        for roots in sweeps:
+        for roots in emitter.phases(sweeps):
             row = Cursor(reduced_dims, reduced.start, plane.offsets)
             for start in kl.loop(*reduced, _BLOCK):
                 for _ in kl.loop(start, kl.minimum(start + _BLOCK, reduced.stop)):

@@ -91,10 +91,13 @@ def find_output_stores(space: Space, body: Body) -> tuple[int, ...]:
 
 def classify(nest: LoopNest, space: Space, body: Body, output_stores: tuple[int, ...]) -> tuple[Access, ...]:
     is_rows = space.schedule is Schedule.ROWS
+    written = {body.streams[store] for store in body.stores if not (is_rows and store in output_stores)}
     accesses = []
     for stream, step in enumerate(space.inner.strides):
         if step:
             accesses.append(Access.CONTIGUOUS if step == 1 else Access.STRIDED)
+        elif stream in written:  # several elements share memory, which must not be taken for a vector's worth
+            accesses.append(Access.STRIDED)
         elif any(dim.strides[stream] for dim in space.reduced):
             accesses.append(Access.BROADCAST)
         elif _is_number(nest, stream) and not any(dim.strides[stream] for dim in space.kept):

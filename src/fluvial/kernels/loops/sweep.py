@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 from fluvial.ir import dtypes
@@ -16,6 +16,8 @@ from fluvial.kernels.loops.space import Access, Schedule
 MAX_LANES = 16
 # A loop is unrolled while it stays within this many instructions.
 _UNROLLED_COST = 64
+# A formula of this many instructions is a long chain, and takes longer to recompute than to reload.
+_EXPENSIVE = 12
 
 Values: TypeAlias = dict[int, kl.Value]
 
@@ -55,7 +57,31 @@ class Emitter:
         varying = {dtypes.widened(dtype) for dtype, at in zip(self.body.dtypes, self.levels) if at >= Access.CONTIGUOUS}
         # Positions and labels are wide, but should not halve the lanes of the arithmetic beside them.
         itemsize = 4 if dtypes.float32 in varying else max((dtype.itemsize for dtype in varying), default=4)
-        self.lanes = min(self.target.vector_bytes // itemsize, MAX_LANES)
+        # Two registers at a time give the processor a second chain to work on while it waits for the first.
+        self._registers = 2 if any(self._is_expensive(number) for number in range(len(self.levels))) else 1
+        self.lanes = min(self._registers * self.target.vector_bytes // itemsize, MAX_LANES)
+        # Terms that the current sweep writes to a store's memory, and those that it finds there.
+        self._parking: dict[int, int] = {}
+        self._parked: dict[int, int] = {}
+
+    def _is_expensive(self, number: int) -> bool:
+        return self.levels[number] >= Access.CONTIGUOUS and self.body.costs[number] >= _EXPENSIVE
+
+    def phases(self, sweeps: Sequence[Sequence[int]]) -> Iterator[Sequence[int]]:
+        """Go through `sweeps`. Expensive terms that later ones use again wait in the memory that the last one fills."""
+        body = self.body
+        stores = [root for root in (sweeps[-1] if sweeps else ()) if root in body.stores]
+        vacant = [store for store in stores if self.levels[store] is Access.CONTIGUOUS]
+        for phase, roots in enumerate(sweeps, 1):
+            later = [root for sweep in sweeps[phase:] for root in sweep]
+            for number in filter(self._is_expensive, reversed(body.needed(roots, self._parked))):
+                hosts = [store for store in vacant if body.dtypes[store] is body.dtypes[number]]
+                if hosts and number in body.needed(later, self._parked | self._parking):
+                    self._parking[number] = hosts[0]
+                    vacant.remove(hosts[0])
+            yield roots
+            self._parked, self._parking = self._parked | self._parking, {}
+        self._parked = {}
 
     def hoist(self, roots: Iterable[int], level: Access, offsets: Sequence[kl.Value | int], known: Values) -> Values:
         """`known`, and those terms behind `roots` that change no more often than `level`."""
@@ -75,12 +101,12 @@ class Emitter:
         return self.hoist(range(len(self.body.terms)), Access.FIXED, [0] * len(self.accesses), {})
 
     def unrolling(self, roots: Sequence[int]) -> int:
-        cost = sum(
-            self.lanes if self.levels[number] is Access.STRIDED and number in self.body.streams else cost
-            for number in self.body.needed(roots)
-            if self.levels[number] >= Access.CONTIGUOUS or number in roots
-            for cost in [self.body.costs[number]]
-        )
+        cost = 0
+        for number in self.body.needed(roots, self._parked):
+            if self.levels[number] is Access.STRIDED and number in self.body.streams:
+                cost += self.lanes
+            elif self.levels[number] >= Access.CONTIGUOUS or number in roots:
+                cost += self.body.costs[number] * self._registers
         return next((copies for copies in (4, 2) if copies * cost <= _UNROLLED_COST), 1)
 
     def sweep(
@@ -115,11 +141,11 @@ class Emitter:
         copy: int,
     ) -> None:
         """One vector of elements. `count` says how many are left, if that may be fewer than its lanes."""
-        body, needed = self.body, self.body.needed(roots, known)
-        loads = [number for number in needed if isinstance(body.terms[number], Load)]
-        loaded = self._load([self._place(number, offsets, index) for number in loads], count)
+        body, needed = self.body, self.body.needed(roots, known | self._parked)
+        loads = {number: number for number in needed if isinstance(body.terms[number], Load)} | self._parked
+        loaded = self._load([self._place(access, offsets, index) for access in loads.values()], count)
         values = known | {number: vectors.from_raw(raw, body.dtypes[number]) for number, raw in zip(loads, loaded)}
-        places, stored, reduced = [], [], {}
+        stores, reduced = {store: number for number, store in self._parking.items()}, {}
         for number in needed:
             match body.terms[number]:
                 case Position():
@@ -135,8 +161,9 @@ class Emitter:
                     assert accumulators
                     values[number] = accumulators.result(number, index)
                 case Store(source=source):
-                    places.append(self._place(number, offsets, index))
-                    stored.append(vectors.to_raw(values[source].to(body.dtypes[number])).spread(self.lanes))
+                    stores[number] = source
+        places = [self._place(store, offsets, index) for store in stores]
+        stored = [vectors.to_raw(values[stores[store]].to(body.dtypes[store])).spread(self.lanes) for store in stores]
 
         def finish(count: kl.Value | None) -> None:
             if count is None:
