@@ -27,6 +27,8 @@ def dot_columns(
         lefts = [a.at(row + below, step).load(lanes, mask) for below in range(sums.tile.rows)]
         for number, line in enumerate(lines):
             right = (line + step).load(lanes, mask)
+            if len(lefts) > 1:  # one row alone waits for memory anyway
+                (line + (step + _COLUMNS_AT_ONCE * b.column_stride)).prefetch()
             for left, cells in zip(lefts, sums.cells):
                 cells[number].value = kl.fma(left, right, cells[number].value)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fluvial.ir import dtypes
 from fluvial.ir import language as kl
-from fluvial.ir.steps import Operand, Step, temporary
+from fluvial.ir.steps import Operand, Step, Table, temporary
 from fluvial.ir.target import Target
 from fluvial.kernels import few_rows
 from fluvial.kernels.batch import batch_item, batch_table, merged_batch
@@ -15,6 +15,7 @@ from fluvial.kernels.gemm_block import Block, Method, deepest_panel, scratch_ele
 from fluvial.kernels.tile import Matrix, Tile, largest_tile, spans
 
 _OUT, _A, _B, _BIAS = range(4)
+_ITEMS, _ROWS, _COLUMNS, _DEPTH = range(4)
 # In vector multiply-adds, of which one that waits for memory counts as several.
 _SMALLEST_TASK, _MEMORY_BOUND = 1 << 15, 12
 # Longer sums are made in parts, which keeps their rounding errors small.
@@ -65,24 +66,23 @@ def plan_matmul(target: Target, out: Operand, a: Operand, b: Operand, bias: Oper
         product.fold_batch()
     method, product = _choose_method(product, tile.lanes)
 
-    items = math.prod(dim[0] for dim in product.batch)
-    items_per_task, rows, columns, depth = _cut(product, items, method, tile)
-    parts = max(_ceil(product.k, depth), 1)
-    tasks = _ceil(items, items_per_task) * parts * _ceil(product.m, rows) * _ceil(product.n, columns)
+    sizes = math.prod(dim[0] for dim in product.batch), product.m, product.n, product.k
+    units, counts = _cut(sizes, product.strides[_A], method, tile)
+    _, rows, columns, depth = map(_largest_share, sizes, counts, units)
+    panel_depth = _largest_share(depth, _ceil(depth, deepest_panel(tile)), units[_DEPTH])
+    parts = counts[_DEPTH]
     partial_sums = out if parts == 1 else temporary(out.dtype, (parts, out.numel))
-    panel_depth = _even(depth, _ceil(depth, deepest_panel(tile)), 4)
     summed = max(_SUMMED_PER_TASK // parts & -tile.lanes, tile.lanes)
     return [
         _multiply.launch(
             [partial_sums, *product.operands[1:]],
             [stride for pair in product.strides for stride in pair],
             batch_table(product.batch),
-            [items, product.m, product.n, product.k],
-            [items_per_task, rows, columns, depth],
+            Table([*sizes, *units, *counts]),
             int(method),
             panel_depth,
             int(bias is not None),
-            tasks=tasks,
+            tasks=0 if 0 in out.shape else math.prod(counts),
             scratch=scratch_elements(method, rows, columns, depth, panel_depth) * out.dtype.itemsize,
             tile=tile,
         ),
@@ -107,42 +107,39 @@ def _choose_method(product: _Product, lanes: int) -> tuple[Method, _Product]:
     return Method.PACKED, product
 
 
-def _cut(product: _Product, items: int, method: Method, tile: Tile) -> tuple[int, int, int, int]:
-    """The items, rows, columns and depth of one task."""
-    m, n, k = max(product.m, 1), max(product.n, 1), max(product.k, 1)
+def _cut(
+    sizes: tuple[int, ...], a_strides: tuple[int, ...], method: Method, tile: Tile
+) -> tuple[tuple[int, ...], list[int]]:
+    """For the items, rows, columns and depth: the unit that each is shared out in, and the number of shares."""
+    items, m, n, k = sizes
     work = items * max(m, _MEMORY_BOUND) * _ceil(n, tile.lanes) * (k + _MEMORY_BOUND)
     # A power of two divides evenly among most core counts. Smaller blocks repeat more packing, so it grows slowly.
-    wanted = 1 << (work // _SMALLEST_TASK).bit_length() // 2
+    wanted = 1 << ((work // _SMALLEST_TASK).bit_length() + 2) // 3
 
     # Cutting one dimension repeats the work on the operand that lacks it. The cheaper that is, the higher its weight.
     if method is Method.PACKED:
-        units, weights = (tile.rows, tile.width, 4), (4, 4 if product.strides[_A][1] != 1 else 8, 1)
+        units, weights = (1, tile.rows, tile.width, 4), (0, 10, 20 if a_strides[1] == 1 else 10, 1)
     elif method is Method.DOT_COLUMNS:
-        units, weights = (m, few_rows.PADDING, tile.lanes), (0, 256, 1)
+        units, weights = (1, 1, few_rows.PADDING, tile.lanes), (0, 0, 256, 1)
     else:
-        units, weights = (m, few_rows.PADDING, 8), (0, 1, 8)
-    sizes, counts = (m, n, k), [1, 1, _ceil(k, _LONGEST_SUM)]
-    counts[1] = _ceil(n, widest_block(method, tile, k))
-    while (blocks := math.prod(counts)) * items < wanted or (items * blocks % 2 and 1 < items * blocks < 4 * wanted):
-        gains = [
-            weight * size / count * (size > unit * count)
-            for weight, size, unit, count in zip(weights, sizes, units, counts)
-        ]
-        if not any(gains) or not items:
+        units, weights = (1, 1, few_rows.PADDING, 8), (0, 0, 1, 8)
+    most = [_ceil(size, unit) or 1 for size, unit in zip(sizes, units)]
+    counts = [min(4 * wanted if wanted > 2 else wanted, most[_ITEMS]), 1, 1, _ceil(k, _LONGEST_SUM) or 1]
+    counts[_COLUMNS] = _ceil(n, widest_block(method, tile, k)) or 1
+    while (tasks := math.prod(counts)) < wanted or (tasks % 2 and 1 < tasks < 4 * wanted):
+        gain, dim = max((weights[dim] * sizes[dim] / counts[dim] * (counts[dim] < most[dim]), dim) for dim in range(4))
+        if not gain:
             break
-        dim = gains.index(max(gains))
-        counts[dim] += counts[dim] if blocks * items < wanted else 1
-    rows, columns, depth = map(_even, sizes, counts, units)
-    return max(_ceil(items, 4 * wanted if wanted > 1 else 1) if blocks == 1 else 1, 1), rows, columns, depth
+        counts[dim] = min(2 * counts[dim] if tasks < wanted else counts[dim] + 1, most[dim])
+    return units, counts
 
 
 def _ceil(size: int, divisor: int) -> int:
     return -(-size // divisor)
 
 
-def _even(size: int, count: int, unit: int) -> int:
-    """The smallest multiple of `unit` of which `count` cover `size`."""
-    return _ceil(size, count * unit) * unit
+def _largest_share(size: int, count: int, unit: int) -> int:
+    return _ceil(size, count * unit) * unit if size else unit
 
 
 @kl.kernel
@@ -150,24 +147,22 @@ def _multiply(
     starts: list[kl.Pointer],
     strides: list[kl.Value],
     batch: kl.Pointer,
-    sizes: list[kl.Value],
-    task_sizes: list[kl.Value],
+    cuts: kl.Pointer,
     method: kl.Value,
     panel_depth: kl.Value,
     has_bias: kl.Value,
     *,
     tile: Tile,
 ) -> None:
-    firsts, counts, rest = [], [], kl.task()
-    for dim in 2, 1, 3, 0:
-        size, step = sizes[dim], task_sizes[dim]
-        blocks = kl.maximum((size + step - 1) // step, 1)
-        firsts.append(rest % blocks * step)
-        counts.append(kl.minimum(step, size - firsts[-1]))
-        rest //= blocks
-    (column, row, level, first_item), (columns, rows, depth, items) = firsts, counts
-    # Each part of the depth sums into its own copy of the output.
-    starts[_OUT] += level // task_sizes[3] * sizes[0] * sizes[1] * sizes[2]
+    ranges, rest = [], kl.task()
+    for dim in _COLUMNS, _ROWS, _ITEMS, _DEPTH:
+        size, unit, count = cuts[dim], cuts[4 + dim], cuts[8 + dim]
+        share, rest, units = rest % count, rest // count, (size + unit - 1) // unit
+        first, end = (kl.opaque(kl.minimum(units * edge // count * unit, size)) for edge in (share, share + 1))
+        ranges.append((first, end - first))
+    (column, columns), (row, rows), (first_item, items), (level, depth) = ranges
+    # Each share of the depth sums into its own copy of the output.
+    starts[_OUT] += share * cuts[_ITEMS] * cuts[_ROWS] * cuts[_COLUMNS]
 
     for item in kl.loop(first_item, first_item + items):
         out, a, b, bias = map(Matrix, batch_item(batch, item, starts), strides[::2], strides[1::2])

@@ -11,12 +11,15 @@ from typing import NamedTuple
 
 from fluvial.ir import language as kl
 from fluvial.kernels import few_rows
-from fluvial.kernels.tile import Matrix, Sums, Tile, either, narrowed, pack, pack_rows, panels, write_rows
+from fluvial.kernels.tile import Matrix, Sums, Tile, either, narrowed, pack, panels, write_rows
 
-_PACKED_B_BYTES, _PANEL_DEPTH_BYTES = 192 << 10, 2048
+# Half of a small second-level cache, and a depth at which a tile's rows of A take a quarter of the first.
+_PACKED_B_BYTES, _PANEL_DEPTH_BYTES = 256 << 10, 1280
 # Rows of a transposed A that are packed together: whole tiles, and whole cache lines.
 _SLAB_ROWS = 48
-_WIDEST_BLOCK = 1024
+# Unused rows after each packed panel, which keep the panels in different sets of the cache.
+_GAP = 3
+_WIDEST_BLOCK, _UNROLL, _CACHE_LINE = 4096, 4, 64
 
 
 class Method(enum.IntEnum):
@@ -32,13 +35,13 @@ def deepest_panel(tile: Tile) -> int:
 def widest_block(method: Method, tile: Tile, depth: int) -> int:
     if method is not Method.PACKED:
         return _WIDEST_BLOCK
-    panel_depth = depth // -(-depth // deepest_panel(tile))
+    panel_depth = depth // -(-depth // deepest_panel(tile)) if depth else 1
     return min(_PACKED_B_BYTES // (panel_depth * tile.dtype.itemsize) & -tile.width, _WIDEST_BLOCK)
 
 
 def scratch_elements(method: Method, rows: int, columns: int, depth: int, panel_depth: int) -> int:
     if method is Method.PACKED:
-        return (columns + _SLAB_ROWS) * (panel_depth + 1)
+        return (columns + _SLAB_ROWS) * (panel_depth + _GAP)
     return rows * (columns + (depth if method is Method.DOT_COLUMNS else 0))
 
 
@@ -66,40 +69,52 @@ class Block(NamedTuple):
             self._multiply_few_rows(method, tile)
 
     def _multiply_packed(self, tile: Tile) -> None:
-        # An odd height keeps the panels in different sets of the cache.
-        packed_b = panels(kl.scratch(tile.dtype), self.depth | 1, tile.width)
+        packed_b = panels(kl.scratch(tile.dtype), self.depth + _GAP, tile.width)
         pack(packed_b, self.b, self.depth, self.columns, tile.lanes)
-        packed_a = kl.scratch(tile.dtype) + (self.depth | 1) * ((self.columns + tile.width - 1) & -tile.width)
-        packs_a = (self.a.row_stride == 1) & (self.a.column_stride > 2 * tile.rows) & (self.columns > tile.width)
-
-        def slab(row: kl.Value, level: kl.Value | int = 0) -> kl.Pointer:
-            return packed_a + (row * self.depth + level * tile.rows)
+        slab = Matrix(packed_b(0, self.columns + tile.width - 1 & -tile.width), self.depth + _GAP)
+        is_transposed = (self.a.row_stride == 1) & (self.a.column_stride > 2 * tile.rows)
+        packs_a = is_transposed & (self.rows >= tile.rows) & (self.columns > tile.width)
 
         for top in kl.loop(0, self.rows, _SLAB_ROWS):
             rows = kl.minimum(_SLAB_ROWS, self.rows - top)
             with kl.when(packs_a):
-                source = Matrix(self.a.at(top), self.a.column_stride)
-                pack_rows(lambda level, row: slab(row, level), source, self.depth, rows, tile.rows)
+                self._pack_slab(slab, top, rows, tile)
             for row in kl.loop(0, rows, tile.rows):
-                a = either(packs_a, Matrix(slab(row), 1, tile.rows), self.a.skip(top + row))
+                height = kl.minimum(tile.rows, rows - row)
+                a = either(packs_a, Matrix(slab.at(row, tile.rows - height), 1, tile.rows), self.a.skip(top + row))
                 for column in kl.loop(0, self.columns, tile.width):
-                    self._replace(
-                        out=self.out.skip(top + row, column),
-                        a=a,
-                        b=Matrix(packed_b(0, column), tile.width),
-                        addend=self.addend.skip(top + row, column),
-                        rows=kl.minimum(tile.rows, rows - row),
-                        columns=kl.minimum(tile.width, self.columns - column),
-                    )._multiply_tile(tile)
+                    out, addend = self.out.skip(top + row, column), self.addend.skip(top + row, column)
+                    b, width = Matrix(packed_b(0, column), tile.width), kl.minimum(tile.width, self.columns - column)
+                    upcoming = self._upcoming(packs_a, top, row, column // tile.width, tile)
+                    Block(out, a, b, addend, self.adds, height, width, self.depth)._multiply_tile(tile, upcoming)
 
-    def _multiply_tile(self, tile: Tile) -> None:
+    def _pack_slab(self, slab: Matrix, top: kl.Value, rows: kl.Value, tile: Tile) -> None:
+        """Make each tile of a transposed A contiguous. A short last tile reaches back, so that nothing is masked."""
+        for level in kl.loop(self.depth):
+            line = self.a.at(top, kl.opaque(level))
+            for row in range(0, _SLAB_ROWS, tile.rows):
+                slab.at(row, level * tile.rows).store((line + kl.minimum(row, rows - tile.rows)).load(tile.rows))
+
+    def _upcoming(self, packs_a: kl.Value, top: kl.Value, row: kl.Value, panel: kl.Value, tile: Tile) -> Matrix:
+        """One tile's share of the part of A that is needed next: a row of the next tile, or a bit of the next slab."""
+        next_row = self.a.skip(top + row + tile.rows + kl.minimum(panel, tile.rows - 1)).T
+        share = row // tile.rows * ((self.columns + tile.width - 1) // tile.width) + panel
+        offset = share // _UNROLL * (_CACHE_LINE // tile.dtype.itemsize)
+        next_slab = self.a.skip(top + _SLAB_ROWS + offset, share % _UNROLL).T
+        return either(packs_a, either(offset <= _SLAB_ROWS, next_slab, Matrix(self.a.start, 0)), next_row)
+
+    def _multiply_tile(self, tile: Tile, upcoming: Matrix) -> None:
+        for row in range(tile.rows):
+            for column in range(0, tile.width, _CACHE_LINE // tile.dtype.itemsize):
+                self.out.at(row, column).prefetch()
         is_whole = (self.rows == tile.rows) & (self.columns & (tile.lanes - 1) == 0) & (self.addend.column_stride == 1)
         edge = Matrix(kl.local(tile.dtype, tile.rows * tile.width), tile.width)
         destination = either(is_whole, self.out, edge)._replace(column_stride=1)
         starts = [self.a.at(kl.minimum(row, self.rows - 1)) for row in range(tile.rows)]
         for shape in narrowed(tile, self.columns):
             sums = Sums(shape)
-            sums.add_products(starts.__getitem__, self.b, self.depth, self.a.column_stride, 4 if shape == tile else 1)
+            tuning = (_UNROLL, upcoming) if shape == tile else ()
+            sums.add_products(starts.__getitem__, self.b, self.depth, self.a.column_stride, *tuning)
             with kl.when(is_whole & self.adds):
                 sums.add(self.addend._replace(column_stride=1))
             sums.store(destination)

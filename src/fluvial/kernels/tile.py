@@ -21,6 +21,8 @@ Placement: TypeAlias = Callable[[kl.Value, kl.Value], kl.Pointer]
 
 # Shuffles are cheapest within each 128-bit piece of a vector.
 _PIECE_BYTES = 16
+# Short rows that lie far apart escape the hardware's own prefetching.
+_ROWS_AHEAD = 8
 
 
 class Matrix(NamedTuple):
@@ -85,11 +87,18 @@ class Sums:
                 yield row, vector * self.tile.lanes, cell
 
     def add_products(
-        self, a_row: Callable[[int], kl.Pointer], b: Matrix, depth: Index, a_step: Index = 1, unroll: int = 1
+        self,
+        a_row: Callable[[int], kl.Pointer],
+        b: Matrix,
+        depth: Index,
+        a_step: Index = 1,
+        unroll: int = 1,
+        upcoming: Matrix | None = None,
     ) -> None:
         """Add `A @ b`, where `A[row, step]` is `a_row(row)[step * a_step]` and `b` has contiguous rows.
 
-        Past the last row of A, `a_row` should repeat a real one. `unroll` is a power of two.
+        Past the last row of A, `a_row` should repeat a real one. `unroll` is a power of two. Meanwhile, every
+        `unroll`th row of `upcoming` has its first cache line prefetched.
         """
         starts, lanes = [a_row(row) for row in range(self.tile.rows)], self.tile.lanes
         offset = kl.Variable(0)
@@ -106,6 +115,8 @@ class Sums:
 
         unrolled = depth & -unroll
         for first in kl.loop(0, unrolled, unroll):
+            if upcoming:
+                upcoming.at(first).prefetch()
             for step in range(unroll):
                 add_step(first + step)
         if unroll > 1:
@@ -168,6 +179,7 @@ def pack_rows(place: Placement, source: Matrix, rows: Index, columns: Index, lan
     for row in kl.loop(rows):
         line = source.at(row)
         for column in kl.loop(0, whole, lanes):
+            source.at(row + _ROWS_AHEAD, column).prefetch()
             place(row, column).store((line + column).load(lanes))
         with kl.when(whole < columns):
             place(row, whole).store((line + whole).load(lanes, tail))

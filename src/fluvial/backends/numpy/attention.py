@@ -63,7 +63,7 @@ def _widened(array: np.ndarray) -> np.ndarray:
 
 def _scores(q: np.ndarray, k: np.ndarray, masks: list[np.ndarray], causal: bool, scale: float) -> np.ndarray:
     scores = sum(masks, q @ k.mT * scale)
-    return np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf) if causal else scores
+    return np.where(np.tri(*scores.shape[-2:], dtype=np.bool_), scores, -np.inf) if causal else scores
 
 
 def _exp_above(scores: np.ndarray, shift: np.ndarray) -> np.ndarray:
