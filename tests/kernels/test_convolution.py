@@ -2,19 +2,24 @@ import numpy as np
 import pytest
 import torch
 
-from fluvial.backends.llvm.jit import kernel_count
+from fluvial.backends.llvm import jit
 from fluvial.backends.numpy import convolution as reference
 from fluvial.ir.target import AVX2, AVX512, NEON
 from fluvial.ir.window import Window
 from fluvial.kernels import convolution as native
+from fluvial.kernels.convolution import winograd
 from tests.kernels.harness import run
 from tests.kernels.test_pooling import LAYOUTS
 
 # x's shape, out channels, groups, and the window's size, stride, padding and dilation.
 CASES = [
     ((2, 37, 9, 11), 70, 1, (3, 3), (1, 1), (1, 1), (1, 1)),
+    ((3, 150, 3, 4), 131, 1, (3, 3), (1, 1), (3, 0), (1, 1)),
+    ((1, 16, 7, 600), 17, 1, (3, 3), (1, 1), (0, 2), (1, 1)),
+    ((4, 35, 17, 16), 9, 1, (3, 3), (1, 1), (1, 1), (1, 1)),
     ((3, 3, 45, 70), 20, 1, (7, 7), (2, 2), (3, 3), (1, 1)),
     ((5, 24, 30, 31), 9, 1, (1, 1), (1, 1), (0, 0), (1, 1)),
+    ((3, 9, 1, 2), 5, 1, (1, 1), (1, 1), (0, 0), (1, 1)),
     ((2, 18, 8, 7), 33, 1, (1, 1), (2, 2), (0, 0), (1, 1)),
     ((2, 21, 10, 12), 21, 21, (3, 3), (2, 1), (1, 1), (1, 1)),
     ((2, 15, 9, 9), 10, 5, (3, 2), (1, 3), (4, 0), (2, 2)),
@@ -84,9 +89,26 @@ def test_other_targets_and_dtypes(dtype, target):
         check_against_numpy(case, dtype, target, LAYOUTS[0])
 
 
-@pytest.mark.parametrize(("channels", "filters"), [(0, 3), (3, 0)])
-def test_no_channels(channels, filters):
-    check_against_numpy(((2, channels, 4, 4), filters, 1, *CASES[0][3:]), np.float32, AVX2, LAYOUTS[0])
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize(("images", "channels", "filters"), [(2, 0, 3), (2, 3, 0), (0, 16, 16)])
+def test_empty_operands(images, channels, filters, size):
+    case = (images, channels, 8, 8), filters, 1, (size, size), (1, 1), (0, 0), (1, 1)
+    check_against_numpy(case, np.float32, AVX2, LAYOUTS[0])
+
+
+def test_a_large_batch_goes_in_slabs(monkeypatch):
+    monkeypatch.setattr(winograd, "_SLAB_BYTES", 1 << 20)
+    check_against_numpy(((5, 16, 80, 81), 16, 1, *CASES[0][3:]), np.float32, AVX2, LAYOUTS[0])
+
+
+def test_winograd_keeps_precision_and_confines_nan():
+    *arrays, window, groups = sample(CASES[0], np.float32)
+    rng = np.random.default_rng(0)
+    x, _, _, grad = arrays = [rng.standard_normal(array.shape, np.float32) for array in arrays]
+    x[0, 3, 4, 5] = grad[1, 2, 3, 4] = np.nan
+    exact = results(*(array.astype(np.float64) for array in arrays), window, groups)
+    for actual, expected in zip(results(*arrays, window, groups, AVX2), exact):
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=3e-6 * np.nanstd(expected))
 
 
 def test_random_geometries():
@@ -100,9 +122,12 @@ def test_random_geometries():
         check_against_numpy(case, np.float32, AVX2, LAYOUTS[rng.integers(len(LAYOUTS))])
 
 
-def test_new_shapes_make_no_new_code():
-    results(*sample(CASES[0], np.float32), AVX2)
-    before = kernel_count()
-    for case in CASES:
+@pytest.mark.parametrize(("size", "stride", "padding"), [(3, 1, 1), (3, 2, 1), (1, 1, 0), (1, 2, 0)])
+def test_new_shapes_make_no_new_code(size, stride, padding, monkeypatch):
+    monkeypatch.setattr(jit, "_kernels", {})
+    counts = set()
+    for shape in (2, 20, 12, 12), (1, 3, 5, 6), (9, 40, 33, 4), (1, 16, 1, 1):
+        case = shape, 2 * shape[1], 1, (size, size), (stride, stride), (padding, padding), (1, 1)
         results(*sample(case, np.float32), AVX2)
-    assert kernel_count() == before
+        counts.add(jit.kernel_count())
+    assert len(counts) == 1

@@ -13,6 +13,7 @@ from tests.kernels.harness import run
 # x's shape, the window's size, stride, padding and dilation, and ceil_mode.
 CASES = [
     ((2, 19, 33, 70), (3, 3), (2, 2), (1, 1), (1, 1), False),
+    ((2, 272, 40, 17), (3, 2), (2, 1), (1, 1), (1, 1), False),
     ((3, 3, 9, 8), (2, 3), (2, 2), (0, 1), (1, 1), True),
     ((1, 40, 7, 7), (7, 7), (7, 7), (0, 0), (1, 1), False),
     ((9, 1, 50, 41), (3, 2), (4, 3), (1, 1), (6, 2), True),

@@ -14,21 +14,34 @@ from fluvial.ir.steps import Table
 from fluvial.ir.values import as_index
 from fluvial.kernels.tile import Index, Matrix, pack, spans, transposed
 
-# A batch, three spatial dimensions, and the endless one that stops every carry.
-_MOST_DIMS = 5
+# Images, groups, channels, three spatial dimensions, and the endless one that stops every carry.
+_MOST_DIMS = 7
 _ENDLESS = 1 << 62
+
+
+def outer_loop(*bounds: Index) -> Iterator[kl.Value]:
+    """A `kl.loop` whose addresses the optimiser leaves as they are. Rewriting a deep nest doubles its compile time."""
+    return map(kl.opaque, kl.loop(*bounds))
 
 
 def box(dims: Iterable[tuple[int, int]]) -> Table:
     """The box of (size, stride) pairs, given outermost first. Dimensions merge where they can, for longer runs."""
     words: list[int] = []
     for size, stride in reversed(list(dims)):
+        if size <= 1:  # an empty box is never walked, and kernels divide by its sizes
+            continue
         if words and stride == words[-2] * words[-1]:
             words[-2] *= size
-        elif size != 1:
+        else:
             words += size, stride
     words = words or [1, 0]
     return Table([len(words) // 2 + 1, *words, _ENDLESS, 0])
+
+
+def even_stride(box: Table) -> int | None:
+    """The stride between neighbouring places, if the box is one run."""
+    rank, _, stride, *_ = box.values
+    return stride if rank == 2 else None
 
 
 def runs(box: kl.Pointer, start: kl.Value, count: kl.Value) -> Iterator[tuple[kl.Value, kl.Value, kl.Value, kl.Value]]:
@@ -36,7 +49,7 @@ def runs(box: kl.Pointer, start: kl.Value, count: kl.Value) -> Iterator[tuple[kl
     dims, coordinates = box + 1, kl.local(int64, _MOST_DIMS)
     size, stride = dims[0], dims[1]
     inner, rest, line = kl.Variable(start % size), kl.Variable(start // size), kl.Variable(0)
-    for dim in kl.loop(1, box[0]):
+    for dim in outer_loop(1, box[0]):
         coordinates[dim], rest.value = rest.value % dims[2 * dim], rest.value // dims[2 * dim]
         line.value += coordinates[dim] * dims[2 * dim + 1]
 
@@ -86,24 +99,25 @@ def write_block(
 
 
 def unpack(out: Matrix, block: Matrix, rows: kl.Value, columns: kl.Value, lanes: int, plus: Index = 0) -> None:
-    """Copy `block`, whose rows are contiguous, to any strides. Integers are widened, and get `plus` added."""
+    """Copy exactly `block`, at its best if its rows are contiguous. Integers are widened, and get `plus` added."""
 
     def converted(value: kl.Value) -> kl.Value:
         return value if value.dtype.is_floating_point else value.to(out.start.dtype) + plus
 
     piece = 16 // block.start.dtype.itemsize
-    with kl.when(as_index(out.column_stride) == 1):
-        for row in kl.loop(rows):
+    has_vectors = as_index(block.column_stride) == 1
+    with kl.when(has_vectors & (as_index(out.column_stride) == 1)):
+        for row in outer_loop(rows):
             for column, count in spans(columns, lanes):
                 (out.at(row) + column).store(converted(block.at(row, column).load(count)))
     with kl.otherwise():
-        turned = kl.select((as_index(out.row_stride) == 1) & (rows >= lanes), columns & -piece, 0)
-        for column in kl.loop(0, turned, piece):
-            for row in kl.loop(0, rows, lanes):
+        turned = kl.select(has_vectors & (as_index(out.row_stride) == 1) & (rows >= lanes), columns & -piece, 0)
+        for column in outer_loop(0, turned, piece):
+            for row in outer_loop(0, rows, lanes):
                 first = kl.minimum(row, rows - lanes)  # the last vector overlaps the one before
                 pieces = [block.skip(first).at(lane, column).load(piece) for lane in range(lanes)]
                 for step, vector in enumerate(transposed(pieces)):
                     (out.at(0, column + step) + first).store(converted(vector))
-        for column in kl.loop(turned, columns):
+        for column in outer_loop(turned, columns):
             for row in kl.loop(rows):
                 out.at(row, column).store(converted(block.at(row, column).load()))

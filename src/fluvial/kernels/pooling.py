@@ -1,7 +1,7 @@
 """Maxima and sums over sliding windows.
 
 A task copies a band of a few channels into scratch, channels last, and pools it there with one channel in each lane.
-So every layout and every window runs on whole vectors.
+So every layout and every window runs on whole vectors. An input that already lies that way is read in place.
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ from fluvial.ir import language as kl
 from fluvial.ir.steps import Operand, Step, Table
 from fluvial.ir.target import Target
 from fluvial.ir.window import Window
-from fluvial.kernels.boxes import BoxMatrix, box, read_block, write_block
-from fluvial.kernels.tile import Matrix
+from fluvial.kernels.boxes import BoxMatrix, box, even_stride, outer_loop, read_block, write_block
+from fluvial.kernels.tile import Matrix, either
 
 _CHANNEL_BYTES = 64
+_MOST_CHANNELS = 256
 _PIXELS_PER_BAND = 512
 _ELEMENTS_PER_TASK = 1 << 14
 # Places within a band are counted in lanes as wide as the values'.
@@ -93,10 +94,14 @@ def _plan(target: Target, outputs: list[Operand], x: Operand, reaches: Sequence[
     starts = reaches[0].starts[tops]
     heights = np.maximum(reaches[0].stops[np.minimum(tops + band, height) - 1] - starts, 0)
 
-    pitch = channels if channels < lanes else width
-    staged, pooled = int(heights.max(initial=0)) * row * pitch + width, band * out_row * pitch + width
-    items = images * len(tops) * -(-channels // width) if out.numel else 0
-    items_per_task = max(_ELEMENTS_PER_TASK // max(staged, pooled), 1)
+    pixel_stride = even_stride(box(zip(sizes, x.strides[2:])))
+    is_in_place = layouts[0][1] == 1 and channels % width == 0 and pixel_stride is not None
+    depth = max(min(channels, _MOST_CHANNELS), width) if is_in_place else width
+    pitch = channels if channels < lanes else depth
+    read, pooled = int(heights.max(initial=0)) * row * pitch + width, band * out_row * pitch + width
+    staged = 0 if is_in_place else read
+    items = images * len(tops) * -(-channels // depth) if out.numel else 0
+    items_per_task = max(_ELEMENTS_PER_TASK // max(read, pooled), 1)
     launch = _pool.launch(
         [
             [operand, box(zip(operand.shape[2:], operand.strides[2:])), *layout]
@@ -104,8 +109,8 @@ def _plan(target: Target, outputs: list[Operand], x: Operand, reaches: Sequence[
         ],
         [[reach.pairs, reach.step, size, count] for reach, size, count in zip(reaches, sizes, out_sizes)],
         Table(np.stack([starts, heights], 1).ravel()),
-        [items, items_per_task, channels, len(tops), band],
-        [pitch, staged, pooled],
+        [items, items_per_task, channels, depth, len(tops), band],
+        [pitch, staged, pooled, pixel_stride or 0],
         tasks=-(-items // items_per_task),
         scratch=(staged + len(outputs) * pooled) * x.dtype.itemsize,
         lanes=lanes,
@@ -121,13 +126,30 @@ class _Span(NamedTuple):
     step: kl.Value
 
 
+class _Vectors(NamedTuple):
+    """One cache line of channels at each pixel."""
+
+    pixels: Matrix
+    lanes: int
+
+    @property
+    def columns(self) -> range:
+        return range(0, _CHANNEL_BYTES // self.pixels.start.dtype.itemsize, self.lanes)
+
+    def load(self, pixel: kl.Value) -> list[kl.Value]:
+        return [self.pixels.at(pixel, column).load(self.lanes) for column in self.columns]
+
+    def variables(self, initial: kl.Value) -> list[kl.Variable]:
+        return [kl.Variable(initial.spread(self.lanes)) for _ in self.columns]
+
+
 @kl.kernel
 def _pool(
     operands: list[list], dims: list[list], bands: kl.Pointer, work: list[kl.Value], room: list[kl.Value], *, lanes: int
 ) -> None:
     """Sums, or maxima if there is an operand for their indices."""
-    items, items_per_task, channels, band_count, band = work
-    pitch, staged_size, pooled_size = room
+    items, items_per_task, channels, depth, band_count, band = work
+    pitch, staged_size, pooled_size, pixel_stride = room
     dtype = operands[0][0].dtype
     width = _CHANNEL_BYTES // dtype.itemsize
     staged = Matrix(kl.scratch(dtype), pitch)
@@ -135,24 +157,29 @@ def _pool(
     if len(operands) == 3:
         pooled.append(Matrix((pooled[0].start + pooled_size).cast(_COUNTER[dtype]), pitch))
     row, out_row = (math.prod((dim[word] for dim in dims[1:]), start=kl.constant(1, dtypes.int64)) for word in (2, 3))
-    blocks = (channels + (width - 1)) // width
+    blocks = (channels - 1) // depth + 1
 
     first_item = kl.task() * items_per_task
-    for item in kl.loop(first_item, kl.minimum(first_item + items_per_task, items)):
-        channel, number, image = item % blocks * width, item // blocks % band_count, item // blocks // band_count
+    for item in outer_loop(first_item, kl.minimum(first_item + items_per_task, items)):
+        channel, number, image = item % blocks * depth, item // blocks % band_count, item // blocks // band_count
         x, *outputs = (
             BoxMatrix(start + (image * image_stride + channel * channel_stride), pixels, channel_stride)
             for start, pixels, image_stride, channel_stride in operands
         )
-        columns, origin = kl.minimum(channels - channel, width), bands[2 * number]
+        columns, origin = kl.minimum(channels - channel, depth), bands[2 * number]
         top, bottom = number * band, kl.minimum((number + 1) * band, dims[0][3])
-        read_block(staged, x, origin * row, bands[2 * number + 1] * row, columns, lanes)
+        with kl.when(staged_size > 0):
+            read_block(staged, x, origin * row, bands[2 * number + 1] * row, columns, lanes)
+        source = either(staged_size > 0, staged, Matrix(x.start, pixel_stride).skip(origin * row))
 
         done = kl.Variable(0)
         for spans in _windows(dims, top, bottom, origin):
-            results = _maximum(staged, spans, origin * row) if len(pooled) == 2 else [_sum(staged, spans)]
-            for block, result in zip(pooled, results):
-                block.at(done.value).store(result)
+            for column in outer_loop(0, columns, width):
+                vectors = _Vectors(Matrix(source.start + column, source.row_stride), lanes)
+                results = _maximum(vectors, spans, origin * row) if len(pooled) == 2 else [_sum(vectors, spans)]
+                for block, result in zip(pooled, results):
+                    for part, vector in enumerate(result):
+                        block.at(done.value, column + part * lanes).store(vector)
             done.value += 1
         for out, block in zip(outputs, pooled):
             write_block(out, block, top * out_row, done.value, columns, lanes, plus=origin * row)
@@ -163,7 +190,7 @@ def _windows(
 ) -> Iterator[list[_Span]]:
     (pairs, step, _, _), *inner = dims
     stride = math.prod(dim[2] for dim in inner)
-    for output in kl.loop(start, stop):
+    for output in outer_loop(start, stop):
         span = _Span((pairs[2 * output] - origin) * stride, pairs[2 * output + 1], step * stride)
         for rest in _windows(inner, 0, inner[0][3]) if inner else [[]]:
             yield [span, *rest]
@@ -176,29 +203,24 @@ def _taps(spans: Sequence[_Span], pixel: kl.Value | int = 0) -> Iterator[kl.Valu
         yield from _taps(inner, here) if inner else [here]
 
 
-def _sum(staged: Matrix, spans: Sequence[_Span], pixel: kl.Value | int = 0) -> kl.Value:
+def _sum(source: _Vectors, spans: Sequence[_Span], pixel: kl.Value | int = 0) -> list[kl.Value]:
     """Each line is summed on its own, which keeps the rounding error of a large window small."""
-    dtype = staged.start.dtype
-    width = _CHANNEL_BYTES // dtype.itemsize
-    total = kl.Variable(kl.constant(0, dtype, width))
+    totals = source.variables(kl.constant(0, source.pixels.start.dtype))
     for here in _taps(spans[:1], pixel):
-        total.value += _sum(staged, spans[1:], here) if spans[1:] else staged.at(here).load(width)
-    return total.value
+        for total, vector in zip(totals, _sum(source, spans[1:], here) if spans[1:] else source.load(here)):
+            total.value += vector
+    return [total.value for total in totals]
 
 
-def _maximum(staged: Matrix, spans: Sequence[_Span], origin: kl.Value) -> list[kl.Value]:
+def _maximum(source: _Vectors, spans: Sequence[_Span], origin: kl.Value) -> list[list[kl.Value]]:
     """The maxima and their pixels. A dilated window that misses the input gets the image's first pixel."""
-    dtype = staged.start.dtype
-    width = _CHANNEL_BYTES // dtype.itemsize
+    dtype = source.pixels.start.dtype
     is_empty = functools.reduce(kl.minimum, (span.length for span in spans)) == 0
     first = kl.select(is_empty, -origin, sum(span.first for span in spans))
-    best, place = (
-        kl.Variable(kl.constant(-math.inf, dtype, width)),
-        kl.Variable(first.to(_COUNTER[dtype]).spread(width)),
-    )
+    maxima, places = source.variables(kl.constant(-math.inf, dtype)), source.variables(first.to(_COUNTER[dtype]))
     for pixel in _taps(spans):
-        value = staged.at(pixel).load(width)
-        wins = (value > best.value) | (value != value)
-        best.value = kl.select(wins, value, best.value)
-        place.value = kl.select(wins, pixel.to(_COUNTER[dtype]), place.value)
-    return [best.value, place.value]
+        for value, best, place in zip(source.load(pixel), maxima, places):
+            wins = (value > best.value) | (value != value)
+            best.value = kl.select(wins, value, best.value)
+            place.value = kl.select(wins, pixel.to(_COUNTER[dtype]), place.value)
+    return [[variable.value for variable in variables] for variables in (maxima, places)]

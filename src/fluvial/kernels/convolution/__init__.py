@@ -8,14 +8,12 @@ from __future__ import annotations
 
 import math
 
-from fluvial.ir.nest import copy_nest
 from fluvial.ir.steps import Operand, Step, temporary
 from fluvial.ir.target import Target
 from fluvial.ir.window import Window
 from fluvial.kernels.convolution import direct, winograd
-from fluvial.kernels.convolution.staging import idle
+from fluvial.kernels.convolution.staging import idle, plan_copy
 from fluvial.kernels.gemm import plan_matmul
-from fluvial.kernels.loops import plan_loops
 
 __all__ = ["plan_convolution", "plan_convolution_input_grad", "plan_convolution_weight_grad"]
 
@@ -31,7 +29,7 @@ def plan_convolution(
         picked, copy = x.view((*x.shape[:2], *out.shape[2:]), strides), []
         if max(window.stride) > 1:
             picked, source = temporary(x.dtype, picked.shape), picked
-            copy = plan_loops(target, copy_nest(picked, source))
+            copy = [plan_copy(target, picked, source)]
         product = _plan_product(target, out, picked, weight, bias)
         return _either(_suits_product(target, out, picked), copy + product, steps)
     return steps

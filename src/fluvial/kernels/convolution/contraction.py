@@ -14,7 +14,7 @@ from fluvial.ir import language as kl
 from fluvial.ir.dtypes import int64
 from fluvial.ir.steps import Operand, Step, Table, temporary
 from fluvial.ir.target import Target
-from fluvial.kernels.boxes import BoxMatrix, box, list_offsets, read_block, write_block
+from fluvial.kernels.boxes import BoxMatrix, box, list_offsets, outer_loop, read_block, write_block
 from fluvial.kernels.convolution.prefetch import PrefetchQueue
 from fluvial.kernels.tile import Matrix, Sums, Tile, largest_tile, narrowed, spans
 
@@ -155,7 +155,7 @@ def _contract(
         row_offsets[row] = row_offsets[0]
 
     def panels() -> Iterator[tuple[kl.Value, kl.Value, Matrix]]:
-        for column in kl.loop(0, breadth, width):
+        for column in outer_loop(0, breadth, width):
             yield column, kl.minimum(breadth - column, width), Matrix(totals + column * row_block, width)
 
     for column, columns, block in panels():
@@ -175,7 +175,7 @@ def _contract(
 
     queue = PrefetchQueue()
     stop = kl.minimum((slice_number + 1) * slice_depth, depth_count)
-    for first in kl.loop(slice_number * slice_depth, stop, chunk):
+    for first in outer_loop(slice_number * slice_depth, stop, chunk):
         steps = kl.minimum(chunk, stop - first)
         is_last = first + steps == stop
         list_offsets(depth_offsets, depth_in_a, first, steps + 1)
@@ -191,7 +191,7 @@ def _contract(
             # After the last rows come the first rows of the next panel, which may lie further along the depth.
             onward = kl.select(wraps, depth_offsets[steps] - depth_offsets[0], 0) + next_column * a_stride
             for narrow in narrowed(tile, columns):
-                for row in kl.loop(0, height, tile.rows):
+                for row in outer_loop(0, height, tile.rows):
                     starts = [a + (row_offsets[row + step] + column * a_stride) for step in range(tile.rows)]
                     later = row + _ROWS_AHEAD
                     ahead = a + (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fluvial.ir import language as kl
 from fluvial.ir.dtypes import int64, uint8
 from fluvial.ir.values import as_index
-from fluvial.kernels.boxes import BoxMatrix, runs
+from fluvial.kernels.boxes import BoxMatrix, outer_loop, runs
 from fluvial.kernels.tile import Matrix
 
 LINE_BYTES = 64
@@ -28,7 +28,7 @@ class PrefetchQueue:
         by_rows = column_stride < row_stride
         outer, inner = kl.maximum(row_stride, column_stride), kl.minimum(row_stride, column_stride)
         last, step = (kl.select(by_rows, columns, rows) - 1) * inner, kl.maximum(inner, LINE_BYTES)
-        for number in kl.loop(kl.select(by_rows, rows, columns)):
+        for number in outer_loop(kl.select(by_rows, rows, columns)):
             start = matrix.start.address() + number * outer
             for address in kl.loop(start & -LINE_BYTES, start + last + 1, step):
                 self._lines[self._count.value] = address

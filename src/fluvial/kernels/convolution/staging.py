@@ -7,12 +7,10 @@ from collections.abc import Sequence
 
 from fluvial.ir import language as kl
 from fluvial.ir.dtypes import int64
-from fluvial.ir.nest import copy_nest
 from fluvial.ir.steps import Launch, Operand, Step, contiguous_strides, temporary
 from fluvial.ir.target import Target
-from fluvial.kernels.boxes import box, list_offsets
-from fluvial.kernels.loops import plan_loops
-from fluvial.kernels.tile import Matrix, pack, spans
+from fluvial.kernels.boxes import box, list_offsets, unpack
+from fluvial.kernels.tile import Matrix, spans
 
 _ELEMENTS_PER_TASK = 1 << 15
 _MOST_MATRICES = 256
@@ -31,19 +29,15 @@ def padded(target: Target, image: Operand, reads: Sequence[range], inner: int | 
     source = crop(image, [part.start for part in inside], sizes)
     shape = (*image.shape[: -len(reads)], *map(len, reads))
     starts = [part.start - read.start for part, read in zip(inside, reads)]
-    if inner is not None:
-        copy, count = _with_innermost(target, image, shape, inner)
-        return [plan_clear(target, copy, count), _plan_turn(target, crop(copy, starts, sizes), source, inner)], copy
-    # Whether a strided window overhangs the far edge depends on the sizes, so the copy's kernels are always listed.
-    copy, count = temporary(image.dtype, shape), math.prod(shape)
-    steps = [plan_clear(target, copy, count), *plan_loops(target, copy_nest(crop(copy, starts, sizes), source))]
-    return (idle(steps), source) if source.shape == shape else (steps, copy)
+    copy, count = _laid_out(target, image, shape, inner)
+    steps = [plan_clear(target, copy, count), plan_copy(target, crop(copy, starts, sizes), source)]
+    return (idle(steps), source) if source.shape == shape and inner is None else (steps, copy)
 
 
 def turned(target: Target, operand: Operand, inner: int) -> tuple[list[Step], Operand]:
     """A copy that is contiguous along the dim `inner`, which is stored in whole vectors."""
-    copy, _ = _with_innermost(target, operand, operand.shape, inner)
-    return [_plan_turn(target, copy, operand, inner)], copy
+    copy, _ = _laid_out(target, operand, operand.shape, inner)
+    return [plan_copy(target, copy, operand)], copy
 
 
 def idle(steps: Sequence[Step]) -> list[Step]:
@@ -55,8 +49,10 @@ def plan_clear(target: Target, dense: Operand, count: int) -> Step:
     return _clear.launch(dense, count, tasks=-(-count // _ELEMENTS_PER_TASK), lanes=target.lanes(dense.dtype))
 
 
-def _with_innermost(target: Target, like: Operand, shape: Sequence[int], inner: int) -> tuple[Operand, int]:
+def _laid_out(target: Target, like: Operand, shape: Sequence[int], inner: int | None) -> tuple[Operand, int]:
     """A temporary of `shape`, and the elements that it takes up."""
+    if inner is None:
+        return temporary(like.dtype, shape), math.prod(shape)
     lanes = target.lanes(like.dtype)
     stored = (*shape[:inner], *shape[inner + 1 :], -(-shape[inner] // lanes) * lanes)
     *strides, _ = contiguous_strides(stored)
@@ -64,25 +60,31 @@ def _with_innermost(target: Target, like: Operand, shape: Sequence[int], inner: 
     return temporary(like.dtype, stored).view(shape, strides), math.prod(stored)
 
 
-def _plan_turn(target: Target, out: Operand, source: Operand, inner: int) -> Step:
-    dims = list(zip(out.shape, out.strides, source.strides))
-    (columns, _, column_stride), (rows, out_stride, row_stride) = dims.pop(inner), dims.pop()
-    while dims and dims[-1][1:] == (rows * out_stride, rows * row_stride):
-        rows *= dims.pop()[0]
+def plan_copy(target: Target, out: Operand, source: Operand) -> Step:
+    """Copy as a stack of matrices, whose rows are the densest dim of `out`, and whose columns that of `source`."""
+    dims: list[tuple[int, int, int]] = []
+    for size, to, of in sorted(zip(out.shape, out.strides, source.strides), key=lambda dim: -dim[1]):
+        if dims and dims[-1][1:] == (size * to, size * of):
+            dims[-1] = dims[-1][0] * size, to, of
+        elif size != 1:
+            dims.append((size, to, of))
+    densest = [dim for dim in dims if dim[2] == 1]
+    columns = dims.pop(dims.index(densest[-1])) if densest else (1, 0, 0)
+    rows = dims.pop() if dims else (1, 0, 0)
     matrices = math.prod(dim[0] for dim in dims) if out.numel else 0
-    share = min(-(-_ELEMENTS_PER_TASK // max(rows * columns, 1)), _MOST_MATRICES)
-    return _turn.launch(
-        [out, out_stride, 1],
-        [source, row_stride, column_stride],
+    share = min(-(-_ELEMENTS_PER_TASK // max(rows[0] * columns[0], 1)), _MOST_MATRICES)
+    return _copy.launch(
+        [out, rows[1], columns[1]],
+        [source, rows[2], columns[2]],
         [box((dim[0], dim[word]) for dim in dims) for word in (1, 2)],
-        [matrices, share, rows, columns],
+        [matrices, share, rows[0], columns[0]],
         tasks=-(-matrices // share),
         lanes=target.lanes(out.dtype),
     )
 
 
 @kl.kernel
-def _turn(out: list, source: list, boxes: list[kl.Pointer], sizes: list[kl.Value], *, lanes: int) -> None:
+def _copy(out: list, source: list, boxes: list[kl.Pointer], sizes: list[kl.Value], *, lanes: int) -> None:
     matrices, share, rows, columns = sizes
     count = kl.minimum(share, matrices - kl.task() * share)
     offsets = [kl.local(int64, _MOST_MATRICES) for _ in boxes]
@@ -90,7 +92,7 @@ def _turn(out: list, source: list, boxes: list[kl.Pointer], sizes: list[kl.Value
         list_offsets(listed, places, kl.task() * share, count)
     for number in kl.loop(count):
         to, of = (Matrix(start + listed[number], *strides) for (start, *strides), listed in zip((out, source), offsets))
-        pack(to.at, of, rows, columns, lanes)
+        unpack(to, of, rows, columns, lanes)
 
 
 @kl.kernel

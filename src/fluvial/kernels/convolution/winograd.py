@@ -8,6 +8,7 @@ cells would save more, but lose a digit, and let a NaN reach outputs that never 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -16,7 +17,7 @@ from fluvial.ir.dtypes import int64
 from fluvial.ir.steps import Argument, Operand, Step, temporary
 from fluvial.ir.target import Target
 from fluvial.ir.window import Window
-from fluvial.kernels.boxes import BoxMatrix, box, read_block, unpack, write_block
+from fluvial.kernels.boxes import BoxMatrix, box, outer_loop, read_block, unpack, write_block
 from fluvial.kernels.convolution.contraction import add_tile, digits, even_share, plan_slice_sum, wanted_tasks
 from fluvial.kernels.convolution.prefetch import LINE_BYTES, PrefetchQueue
 from fluvial.kernels.tile import Index, Matrix, Tile, largest_tile, narrowed, pack
@@ -24,6 +25,7 @@ from fluvial.kernels.tile import Index, Matrix, Tile, largest_tile, narrowed, pa
 _POINTS, _TAPS = 16, 9
 _CELLS_PER_TASK = 128
 _MOST_ROWS, _MOST_STEPS = 128, 128
+_SLAB_BYTES = 32 << 20
 _LEAST_CHANNELS, _LEAST_CELLS = 16, 8
 
 _Map: TypeAlias = Callable[..., Sequence[kl.Value]]
@@ -91,47 +93,65 @@ def _plan_images(
     is_flipped: bool,
 ) -> list[Step]:
     tile = largest_tile(target, out.dtype)
-    mapping, points, cells = _plan_points(target, x, out, padding)
-    panels = -(-out.shape[1] // tile.width)
-    rows = even_share(cells, _MOST_ROWS, tile.rows)
-    steps = _steps(tile, x.shape[1])
-    launch = _convolve.launch(
-        _image(out, out),
-        points,
-        _filters(weight),
-        int(is_flipped),
-        [x, 0, 0] if bias is None else [bias, bias.strides[0], 1],
-        [cells, rows, x.shape[1], steps],
-        tasks=panels * -(-cells // rows),
-        scratch=_Scratch.nbytes(tile, rows, steps),
-        tile=tile,
-    )
-    return [mapping, launch]
+    panels, chunk = -(-out.shape[1] // tile.width), _chunk(tile, x.shape[1])
+    steps = []
+    for x_slab, out_slab in _slabs(x, out, weight):
+        mapping, points, cells = _plan_points(target, x_slab, out_slab, padding)
+        rows = even_share(cells, _MOST_ROWS, tile.rows)
+        launch = _convolve.launch(
+            _image(out_slab, out),
+            points,
+            _filters(weight),
+            int(is_flipped),
+            [x, 0, 0] if bias is None else [bias, bias.strides[0], 1],
+            [cells, rows, x.shape[1], chunk],
+            tasks=panels * -(-cells // rows),
+            scratch=_Scratch.nbytes(tile, rows, chunk),
+            tile=tile,
+        )
+        steps += [mapping, launch]
+    return steps
 
 
 def plan_weight_grad(target: Target, out: Operand, grad: Operand, x: Operand, window: Window) -> list[Step]:
-    tile = largest_tile(target, out.dtype)
-    mapping, points, cells = _plan_points(target, x, grad, window.padding)
-    rows = even_share(x.shape[1], _MOST_ROWS, tile.rows)
+    tile, slabs = largest_tile(target, out.dtype), _slabs(x, grad, out)
+    rows, most_cells = even_share(x.shape[1], _MOST_ROWS, tile.rows), _cell_count(slabs[0][1])
     blocks = -(-out.shape[0] // tile.width) * -(-x.shape[1] // rows)
-    slices = max(min(-(-wanted_tasks(cells * out.numel * 2) // max(blocks, 1)), cells // (2 * _MOST_STEPS)), 1)
-    slice_cells = -(-cells // slices)
-    steps = _steps(tile, slice_cells)
-    sums = temporary(out.dtype, (slices, out.numel)).view(out.shape, out.strides) if slices > 1 else out
-    launch = _correlate.launch(
-        _filters(sums),
-        points,
-        _image(grad, grad),
-        [x.shape[1], rows, cells, steps],
-        [slices, slice_cells, out.numel],
-        tasks=blocks * slices,
-        scratch=_Scratch.nbytes(tile, rows, steps),
-        tile=tile,
-    )
-    return [mapping, launch, plan_slice_sum(target, out, sums, slices)]
+    wanted = wanted_tasks(most_cells * out.numel * _POINTS // _TAPS)
+    slices = max(min(-(-wanted // max(blocks, 1)), most_cells // (2 * _MOST_STEPS)), 1)
+    parts = slices * len(slabs)
+    sums = temporary(out.dtype, (parts, out.numel)) if parts > 1 else out
+    steps = []
+    for number, (x_slab, grad_slab) in enumerate(slabs):
+        mapping, points, cells = _plan_points(target, x_slab, grad_slab, window.padding)
+        slice_cells = -(-cells // slices)
+        chunk = _chunk(tile, slice_cells)
+        launch = _correlate.launch(
+            _filters(sums.view(out.shape, out.strides, number * slices * out.numel)),
+            points,
+            _image(grad_slab, grad),
+            [x.shape[1], rows, cells, chunk],
+            [slices, slice_cells, out.numel],
+            tasks=blocks * slices,
+            scratch=_Scratch.nbytes(tile, rows, chunk),
+            tile=tile,
+        )
+        steps += [mapping, launch]
+    return [*steps, plan_slice_sum(target, out, sums, parts)]
 
 
-def _steps(tile: Tile, depth: int) -> int:
+def _slabs(x: Operand, out: Operand, weight: Operand) -> list[list[Operand]]:
+    """`x` and `out`, a few images at a time, because the points take four times the memory of their image."""
+    room = max(_SLAB_BYTES // x.dtype.itemsize, _POINTS * weight.numel)
+    images = x.shape[0]
+    share = even_share(images, max(room // max(4 * math.prod(x.shape[1:]), 1), 1), 1)
+    return [
+        [y.view((min(share, images - first), *y.shape[1:]), y.strides, first * y.strides[0]) for y in (x, out)]
+        for first in range(0, max(images, 1), share)
+    ]
+
+
+def _chunk(tile: Tile, depth: int) -> int:
     """How much of the depth to take at once."""
     return even_share(depth, _MOST_STEPS * 2 // tile.vectors, LINE_BYTES // tile.dtype.itemsize)
 
@@ -217,7 +237,7 @@ class _Image(NamedTuple):
         self, queue: PrefetchQueue, first: kl.Value, count: kl.Value, channel: kl.Value, channels: kl.Value
     ) -> None:
         for strip in self.strips(first, count):
-            for y in kl.loop(strip.y, strip.y + 2):
+            for y in outer_loop(strip.y, strip.y + 2):
                 queue.add(self.line(strip.image, channel, y, strip.x), 2 * strip.cells, channels)
 
 
@@ -237,14 +257,14 @@ def _map_strip(
     lines = Matrix(staging, pixels * width, width)
     left = kl.minimum(kl.maximum(-strip.x, 0), pixels)
     inside = kl.maximum(kl.minimum(image.width - strip.x, pixels) - left, 0)
-    for number in kl.loop(size):
+    for number in outer_loop(size):
         y, line = strip.y + number, Matrix(lines.at(number), width)
         count = kl.select((y >= 0) & (y < image.height), inside, 0)
         pack(line.skip(left).at, image.line(strip.image, channel, y, strip.x + left), count, channels, lanes)
-        for blank in kl.loop(pixels - count):
+        for blank in outer_loop(pixels - count):
             line.at(kl.select(blank < left, blank, blank + count)).store(kl.constant(0, staging.dtype, width))
-    for cell in kl.loop(strip.cells):
-        for column in kl.loop(0, channels, lanes):
+    for cell in outer_loop(strip.cells):
+        for column in outer_loop(0, channels, lanes):
             square = lines._replace(start=lines.at(0, 2 * cell) + column)
             for point, vector in enumerate(_mapped(function, size, _loader(square, lanes))):
                 (out(strip.done + cell, point) + column).store(vector)
@@ -276,7 +296,7 @@ class _Scratch:
         self.offsets = kl.local(int64, _MOST_STEPS)
         self.queue = PrefetchQueue()
         zero = kl.constant(0, tile.dtype, tile.width)
-        for row in kl.loop(_POINTS * (rows + 1)):
+        for row in outer_loop(_POINTS * (rows + 1)):
             self.blocks.at(row).store(zero)
 
     @staticmethod
@@ -295,9 +315,9 @@ class _Scratch:
             return here + points.point_stride + offset
 
         for narrow in narrowed(tile, columns):
-            for point in kl.loop(_POINTS):
+            for point in outer_loop(_POINTS):
                 a, panel = points.start + point * points.point_stride, Matrix(self.panels.at(0, point), tile.width)
-                for row in kl.loop(0, rows, tile.rows):
+                for row in outer_loop(0, rows, tile.rows):
                     numbers = (first_row + kl.minimum(row + step, rows - 1) for step in range(tile.rows))
                     starts = [
                         a + (points.offset(number, 0) if by_cell else points.offset(0, number)) for number in numbers
@@ -325,12 +345,12 @@ def _convolve(
 
     own_filters = BoxMatrix(filters + first_filter * filter_stride, taps, filter_stride)
     tap_stride = (1 - 2 * is_flipped) * width
-    for first in kl.loop(0, channels, chunk):
+    for first in outer_loop(0, channels, chunk):
         steps = kl.minimum(chunk, channels - first)
         read_block(staging, own_filters, first * _TAPS, steps * _TAPS, columns, lanes)
-        for step in kl.loop(steps):
+        for step in outer_loop(steps):
             scratch.offsets[step] = points.offset(0, first + step)
-            for column in kl.loop(0, columns, lanes):
+            for column in outer_loop(0, columns, lanes):
                 square = Matrix(staging.at(step * _TAPS + is_flipped * (_TAPS - 1), column), 3 * tap_stride, tap_stride)
                 for point, vector in enumerate(_mapped(_from_filter, 3, _loader(square, lanes))):
                     (scratch.panels.at(step, point) + column).store(vector)
@@ -343,16 +363,16 @@ def _convolve(
 
     addend = kl.local(tile.dtype, width)
     addend.store(kl.constant(0, tile.dtype, width))
-    for column in kl.loop(columns * has_bias):
+    for column in outer_loop(columns * has_bias):
         addend[column] = biases[(first_filter + column) * bias_stride]
     for strip in image.strips(first_cell, height):
-        for cell in kl.loop(strip.cells):
-            for column in kl.loop(0, columns, lanes):
+        for cell in outer_loop(strip.cells):
+            for column in outer_loop(0, columns, lanes):
                 for pixel, vector in enumerate(scratch.results(_to_cell, strip.done + cell, column)):
                     place = staging.at(2 * (pixel // 2 * strip.cells + cell) + pixel % 2, column)
                     place.store(vector + (addend + column).load(lanes))
         pixels = kl.minimum(2 * strip.cells, image.width - strip.x)
-        for y in kl.loop(kl.minimum(image.height - strip.y, 2)):
+        for y in outer_loop(kl.minimum(image.height - strip.y, 2)):
             line = image.line(strip.image, first_filter, strip.y + y, strip.x)
             unpack(line, staging.skip(2 * y * strip.cells), pixels, columns, lanes)
 
@@ -370,11 +390,11 @@ def _correlate(out: list, x: list, grad: list, sizes: list[kl.Value], slices: li
 
     own_filters = BoxMatrix(filters + (number * slice_stride + first_filter * filter_stride), taps, filter_stride)
     stop = kl.minimum((number + 1) * slice_cells, cells)
-    for first in kl.loop(number * slice_cells, stop, chunk):
+    for first in outer_loop(number * slice_cells, stop, chunk):
         steps = kl.minimum(chunk, stop - first)
         for strip in image.strips(first, steps):
             _map_strip(scratch.panels.at, _from_cell, 2, image, strip, first_filter, staging.start, width, lanes)
-        for step in kl.loop(steps):
+        for step in outer_loop(steps):
             scratch.offsets[step] = points.offset(first + step, 0)
         scratch.queue.clear()
         following = kl.minimum(chunk, stop - first - steps)
@@ -383,8 +403,8 @@ def _correlate(out: list, x: list, grad: list, sizes: list[kl.Value], slices: li
             scratch.queue.add_block(own_filters, first_channel * _TAPS, height * _TAPS, columns)
         scratch.add_products(points, first_channel, height, steps, columns, by_cell=False)
 
-    for row in kl.loop(height):
-        for column in kl.loop(0, columns, lanes):
+    for row in outer_loop(height):
+        for column in outer_loop(0, columns, lanes):
             for tap, vector in enumerate(scratch.results(_to_filter, row, column)):
                 staging.at(row * _TAPS + tap, column).store(vector)
     write_block(own_filters, staging, first_channel * _TAPS, height * _TAPS, columns, lanes)
