@@ -102,7 +102,7 @@ def _choose_method(product: _Product, lanes: int) -> tuple[Method, _Product]:
     dots_pay = few * (k + 6 * lanes) * 2 <= 3 * lanes * k if is_tall else few * (k + 40 * lanes) <= 6 * lanes * k
     if row_stride == 1 and (dots_pay or (few == 1 and (column_stride != 1 or k > wide.n))):
         return Method.DOT_COLUMNS, wide
-    if column_stride == 1 and (few == 1 or (few <= 4 and k >= 16)):
+    if column_stride == 1 and (few == 1 or (few <= 8 and k >= 16)):
         return Method.COMBINE_ROWS, wide
     return Method.PACKED, product
 
@@ -125,7 +125,7 @@ def _cut(
         units, weights = (1, 1, few_rows.PADDING, 8), (0, 0, 1, 8)
     most = [_ceil(size, unit) or 1 for size, unit in zip(sizes, units)]
     counts = [min(4 * wanted if wanted > 2 else wanted, most[_ITEMS]), 1, 1, _ceil(k, _LONGEST_SUM) or 1]
-    counts[_COLUMNS] = _ceil(n, widest_block(method, tile, k)) or 1
+    counts[_COLUMNS] = _ceil(n, widest_block(method, tile, m, k)) or 1
     while (tasks := math.prod(counts)) < wanted or (tasks % 2 and 1 < tasks < 4 * wanted):
         gain, dim = max((weights[dim] * sizes[dim] / counts[dim] * (counts[dim] < most[dim]), dim) for dim in range(4))
         if not gain:

@@ -32,9 +32,9 @@ def deepest_panel(tile: Tile) -> int:
     return _PANEL_DEPTH_BYTES // tile.dtype.itemsize
 
 
-def widest_block(method: Method, tile: Tile, depth: int) -> int:
+def widest_block(method: Method, tile: Tile, rows: int, depth: int) -> int:
     if method is not Method.PACKED:
-        return _WIDEST_BLOCK
+        return _WIDEST_BLOCK // max(rows, 1) + few_rows.PADDING
     panel_depth = depth // -(-depth // deepest_panel(tile)) if depth else 1
     return min(_PACKED_B_BYTES // (panel_depth * tile.dtype.itemsize) & -tile.width, _WIDEST_BLOCK)
 
@@ -71,8 +71,8 @@ class Block(NamedTuple):
     def _multiply_packed(self, tile: Tile) -> None:
         packed_b = panels(kl.scratch(tile.dtype), self.depth + _GAP, tile.width)
         pack(packed_b, self.b, self.depth, self.columns, tile.lanes)
-        slab = Matrix(packed_b(0, self.columns + tile.width - 1 & -tile.width), self.depth + _GAP)
-        is_transposed = (self.a.row_stride == 1) & (self.a.column_stride > 2 * tile.rows)
+        slab = Matrix(packed_b(0, (self.columns + tile.width - 1) & -tile.width), self.depth + _GAP)
+        is_transposed = self.a.T.has_contiguous_rows & (self.a.column_stride > 2 * tile.rows)
         packs_a = is_transposed & (self.rows >= tile.rows) & (self.columns > tile.width)
 
         for top in kl.loop(0, self.rows, _SLAB_ROWS):
@@ -107,7 +107,7 @@ class Block(NamedTuple):
         for row in range(tile.rows):
             for column in range(0, tile.width, _CACHE_LINE // tile.dtype.itemsize):
                 self.out.at(row, column).prefetch()
-        is_whole = (self.rows == tile.rows) & (self.columns & (tile.lanes - 1) == 0) & (self.addend.column_stride == 1)
+        is_whole = (self.rows == tile.rows) & (self.columns & (tile.lanes - 1) == 0) & self.addend.has_contiguous_rows
         edge = Matrix(kl.local(tile.dtype, tile.rows * tile.width), tile.width)
         destination = either(is_whole, self.out, edge)._replace(column_stride=1)
         starts = [self.a.at(kl.minimum(row, self.rows - 1)) for row in range(tile.rows)]
@@ -125,7 +125,7 @@ class Block(NamedTuple):
         sizes = self.rows, self.columns, self.depth
         sums = Matrix(kl.scratch(tile.dtype), (self.columns + few_rows.PADDING - 1) & -few_rows.PADDING)
         with kl.when(method == Method.DOT_COLUMNS):
-            is_contiguous, copy = self.a.column_stride == 1, Matrix(sums.at(self.rows), self.depth)
+            is_contiguous, copy = self.a.has_contiguous_rows, Matrix(sums.at(self.rows), self.depth)
             for row in kl.loop(kl.select(is_contiguous, 0, self.rows)):
                 for level in kl.loop(self.depth):
                     copy.at(row, level).store(self.a.at(row, level).load())
@@ -136,7 +136,7 @@ class Block(NamedTuple):
         self._write(sums, tile.lanes)
 
     def _write(self, sums: Matrix, lanes: int) -> None:
-        with kl.when((self.addend.column_stride == 1) & (self.out.column_stride == 1)):
+        with kl.when(self.addend.has_contiguous_rows & self.out.has_contiguous_rows):
             out, addend = self.out._replace(column_stride=1), self.addend._replace(column_stride=1)
             write_rows(out, sums, self.rows, self.columns, lanes, addend, self.adds)
         with kl.otherwise():

@@ -86,6 +86,13 @@ def exp(x: Value) -> Value:
     return kl.select(vanishes, 0.0, result)
 
 
+def exp_nonpositive(x: Value) -> Value:
+    """A cheaper `exp` for an `x` that is not much above zero. Results below the smallest normal number may be zero."""
+    format = _FORMATS[x.dtype]
+    r, biased = _reduce_by_ln2(kl.maximum(-format.bias * math.log(2), x), format.bias)
+    return _polynomial(r, (1.0, 1.0, *format.expm1_series)) * _power_of_two(biased)
+
+
 def expm1(x: Value) -> Value:
     format = _FORMATS[x.dtype]
     # Halved, since the power may be infinite where the result is not.

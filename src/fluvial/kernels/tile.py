@@ -17,7 +17,7 @@ from fluvial.ir.values import as_index
 
 Index: TypeAlias = "kl.Value | int"
 # Where the vector that starts at (row, column) goes.
-Placement: TypeAlias = Callable[[kl.Value, kl.Value], kl.Pointer]
+Placement: TypeAlias = Callable[[Index, Index], kl.Pointer]
 
 # Shuffles are cheapest within each 128-bit piece of a vector.
 _PIECE_BYTES = 16
@@ -35,6 +35,10 @@ class Matrix(NamedTuple):
     @property
     def T(self) -> Matrix:
         return Matrix(self.start, self.column_stride, self.row_stride)
+
+    @property
+    def has_contiguous_rows(self) -> kl.Value:
+        return as_index(self.column_stride) == 1
 
     def at(self, row: Index, column: Index = 0) -> kl.Pointer:
         return self.start + (row * self.row_stride + column * self.column_stride)
@@ -166,7 +170,7 @@ def panels(start: kl.Pointer, rows: Index, width: int) -> Placement:
 
 def pack(place: Placement, source: Matrix, rows: Index, columns: Index, lanes: int) -> None:
     """Copy a matrix of any strides in whole vectors. Lanes past the last column get zeros, or repeat that column."""
-    with kl.when(as_index(source.column_stride) == 1):
+    with kl.when(source.has_contiguous_rows):
         pack_rows(place, source, rows, columns, lanes)
     with kl.otherwise():
         pack_columns(place, source, rows, columns, lanes)
@@ -188,7 +192,7 @@ def pack_rows(place: Placement, source: Matrix, rows: Index, columns: Index, lan
 def pack_columns(place: Placement, source: Matrix, rows: Index, columns: Index, lanes: int) -> None:
     """`pack`, at its best for a source with contiguous columns."""
     piece = _PIECE_BYTES // source.start.dtype.itemsize
-    transposable = kl.select(as_index(source.row_stride) == 1, rows & -piece, 0)
+    transposable = kl.select(source.T.has_contiguous_rows, rows & -piece, 0)
     for column in kl.loop(0, columns, lanes):
         offsets = kl.minimum(kl.constant(range(lanes), int64) + column, columns - 1) * source.column_stride
         lines = [source.start + offsets[lane] for lane in range(lanes)]

@@ -98,8 +98,7 @@ def _attend_backward(
 
 
 def _shapes(size: Index, value_size: Index) -> list[tuple[Index, Index]]:
-    either_size = size + value_size
-    transposed = [(size, QUERIES), (value_size, QUERIES), (either_size, QUERIES), (2, QUERIES)]
+    transposed = [(size, QUERIES), (value_size, QUERIES), (size + value_size, QUERIES), (2, QUERIES)]
     upright = [(QUERIES, size), (QUERIES, value_size), (KEYS, size), (KEYS, value_size)]
     return [*transposed, *upright, (KEYS, QUERIES), (KEYS, QUERIES)]
 
@@ -128,8 +127,8 @@ class _Workspace:
         for query in kl.loop(0, (queries + tile.width - 1) & -tile.width, tile.lanes):
             mean = kl.Variable(blocks.zeros(tile))
             for feature in kl.loop(self.value_size):
-                factors = (matrix.at(feature, query).load(tile.lanes) for matrix in (self.grad_t, out_t))
-                mean.value = kl.fma(next(factors), next(factors), mean.value)
+                left, right = (matrix.at(feature, query).load(tile.lanes) for matrix in (self.grad_t, out_t))
+                mean.value = kl.fma(left, right, mean.value)
             self.statistics.at(1, query).store(mean.value)
         blocks.fill_zeros(self.dq_t, self.size, queries, tile)
 
@@ -151,7 +150,7 @@ class _Workspace:
             shifts = {at: finite_shift(statistics.at(0, at).load(lanes)) for at in range(0, tile.width, lanes)}
             for key in kl.loop(keys):
                 for column, shift in shifts.items():
-                    weights.at(key, column).store(maths.exp(weights.at(key, column).load(lanes) - shift))
+                    weights.at(key, column).store(maths.exp_nonpositive(weights.at(key, column).load(lanes) - shift))
             for key in kl.loop(0, keys, tile.rows):
                 dweights = product_tile(self.v, self.grad_t.skip(0, query), key, keys, self.value_size, tile)
                 for row, column, cell in dweights:

@@ -152,11 +152,11 @@ def _update_softmax(
     shifts, sums = [finite_shift(peak.value) for peak in peaks], [kl.Variable(blocks.zeros(tile)) for _ in columns]
     for key in kl.loop(keys):
         for column, shift, block_total in zip(columns, shifts, sums):
-            weight = maths.exp(scores.at(key, column).load(lanes) - shift)
+            weight = maths.exp_nonpositive(scores.at(key, column).load(lanes) - shift)
             scores.at(key, column).store(weight)
             block_total.value += weight
 
-    rescales = [maths.exp((largest + column).load(lanes) - shift) for column, shift in zip(columns, shifts)]
+    rescales = [maths.exp_nonpositive((largest + column).load(lanes) - shift) for column, shift in zip(columns, shifts)]
     for column, peak, rescale, block_total in zip(columns, peaks, rescales, sums):
         (largest + column).store(peak.value)
         (total + column).store(kl.fma((total + column).load(lanes), rescale, block_total.value))
@@ -196,7 +196,7 @@ def _attend_one_query(
         peak.value = kl.maximum(score.value, peak.value)
     largest, total = kl.fold_lanes(peak.value, kl.maximum), kl.Variable(blocks.zeros(tile))
     for key in kl.loop(0, keys, lanes):
-        weight = maths.exp(scores.at(0, key).load(lanes) - finite_shift(largest))
+        weight = maths.exp_nonpositive(scores.at(0, key).load(lanes) - finite_shift(largest))
         scores.at(0, key).store(weight)
         total.value += weight
 
