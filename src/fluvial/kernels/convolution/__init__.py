@@ -12,7 +12,8 @@ from fluvial.ir.steps import Operand, Step, temporary
 from fluvial.ir.target import Target
 from fluvial.ir.window import Window
 from fluvial.kernels.convolution import direct, winograd
-from fluvial.kernels.convolution.staging import idle, plan_copy
+from fluvial.kernels.convolution.staging import plan_copy
+from fluvial.kernels.convolution.tasks import choose
 from fluvial.kernels.gemm import plan_matmul
 
 __all__ = ["plan_convolution", "plan_convolution_input_grad", "plan_convolution_weight_grad"]
@@ -23,7 +24,7 @@ def plan_convolution(
 ) -> list[Step]:
     steps = direct.plan_output(target, out, x, weight, bias, window, groups)
     if winograd.applies(window, groups):
-        return _either(winograd.pays(weight, out), winograd.plan_output(target, out, x, weight, bias, window), steps)
+        return choose(winograd.pays(weight, out), winograd.plan_output(target, out, x, weight, bias, window), steps)
     if _is_per_pixel(window, groups):
         strides = [stride * step for stride, step in zip(x.strides, (1, 1, *window.stride))]
         picked, copy = x.view((*x.shape[:2], *out.shape[2:]), strides), []
@@ -31,7 +32,7 @@ def plan_convolution(
             picked, source = temporary(x.dtype, picked.shape), picked
             copy = [plan_copy(target, picked, source)]
         product = _plan_product(target, out, picked, weight, bias)
-        return _either(_suits_product(target, out, picked), copy + product, steps)
+        return choose(_suits_product(target, out, picked), copy + product, steps)
     return steps
 
 
@@ -40,10 +41,10 @@ def plan_convolution_input_grad(
 ) -> list[Step]:
     steps = direct.plan_input_grad(target, out, grad, weight, window, groups)
     if winograd.applies(window, groups):
-        return _either(winograd.pays(weight, out), winograd.plan_input_grad(target, out, grad, weight, window), steps)
+        return choose(winograd.pays(weight, out), winograd.plan_input_grad(target, out, grad, weight, window), steps)
     if _is_per_pixel(window, groups) and max(window.stride) == 1:
         product = _plan_product(target, out, grad, weight.permute((1, 0)), None)
-        return _either(_suits_product(target, out, grad), product, steps)
+        return choose(_suits_product(target, out, grad), product, steps)
     return steps
 
 
@@ -52,12 +53,8 @@ def plan_convolution_weight_grad(
 ) -> list[Step]:
     steps = direct.plan_weight_grad(target, out, grad, x, window, groups)
     if winograd.applies(window, groups):
-        return _either(winograd.pays(out, grad), winograd.plan_weight_grad(target, out, grad, x, window), steps)
+        return choose(winograd.pays(out, grad), winograd.plan_weight_grad(target, out, grad, x, window), steps)
     return steps
-
-
-def _either(condition: bool, if_true: list[Step], if_false: list[Step]) -> list[Step]:
-    return if_true + idle(if_false) if condition else if_false + idle(if_true)
 
 
 def _is_per_pixel(window: Window, groups: int) -> bool:

@@ -21,6 +21,7 @@ from fluvial.ir.target import Target
 from fluvial.ir.window import Window
 from fluvial.kernels.convolution.contraction import Axis, Contraction, plan_contraction
 from fluvial.kernels.convolution.staging import crop, padded, plan_clear, turned
+from fluvial.kernels.convolution.tasks import choose
 
 
 def plan_output(
@@ -38,10 +39,7 @@ def plan_output(
     for dim, (size, stride, _, dilation) in enumerate(zip(*window), 3):
         rows.append(Axis(out.shape[dim], out.strides[dim], x.strides[dim] * stride))
         depth.append(Axis(size, a=x.strides[dim] * dilation, b=weight.strides[dim]))
-    batch, columns = (channel, group) if by_group else (group, channel)
-    return steps + plan_contraction(
-        target, Contraction(out, x, weight, bias, batch, rows, depth, columns, not by_group)
-    )
+    return steps + _contract(target, Contraction(out, x, weight, bias, group, rows, depth, channel), by_group)
 
 
 def plan_weight_grad(
@@ -58,9 +56,8 @@ def plan_weight_grad(
     for dim, (size, stride, _, dilation) in enumerate(zip(*window), 3):
         rows.append(Axis(size, out.strides[dim], x.strides[dim] * dilation))
         depth.append(Axis(grad.shape[dim], a=x.strides[dim] * stride, b=grad.strides[dim]))
-    batch, columns = (channel, group) if by_group else (group, channel)
-    problem = Contraction(out, x, grad, None, batch, rows, depth, columns, not by_group)
-    return steps + plan_contraction(target, problem, is_flat=True)
+    problem = Contraction(out, x, grad, None, group, rows, depth, channel)
+    return steps + _contract(target, problem, by_group, is_flat=True)
 
 
 def plan_input_grad(
@@ -84,21 +81,27 @@ def plan_input_grad(
 
     group = Axis(groups, out.strides[1], grad.strides[1], weight.strides[0])
     channel = Axis(channels, out=out.strides[2], b=weight.strides[2])
-    batch, columns = (channel, group) if by_group else (group, channel)
     for combination in itertools.product(*phases):
         rows = [Axis(images, out.strides[0], grad.strides[0])]
         depth = [Axis(grad.shape[2], a=grad.strides[2], b=weight.strides[1])]
         for dim, phase in enumerate(combination, 3):
             rows.append(Axis(len(phase.pixels), out.strides[dim] * phase.pixels.step, grad.strides[dim]))
-            depth.append(
-                Axis(len(phase.taps), a=-grad.strides[dim] * phase.lag, b=weight.strides[dim] * phase.taps.step)
-            )
+            tap_stride = weight.strides[dim] * phase.taps.step
+            depth.append(Axis(len(phase.taps), a=-grad.strides[dim] * phase.lag, b=tap_stride))
         first_out = crop(out, [phase.pixels.start for phase in combination], pixels)
         first_grad = crop(grad, [phase.origin - read.start for phase, read in zip(combination, reads)], grad.shape[3:])
         first_weight = crop(weight, [phase.taps.start for phase in combination], window.size)
-        problem = Contraction(first_out, first_grad, first_weight, None, batch, rows, depth, columns, not by_group)
-        steps += plan_contraction(target, problem)
+        problem = Contraction(first_out, first_grad, first_weight, None, group, rows, depth, channel)
+        steps += _contract(target, problem, by_group)
     return steps
+
+
+def _contract(target: Target, problem: Contraction, by_group: bool, is_flat: bool = False) -> list[Step]:
+    """`problem` has the groups as its batch."""
+    if problem.batch.size == 1:
+        return plan_contraction(target, problem, is_flat)
+    swapped = problem._replace(batch=problem.columns, columns=problem.batch, is_broadcast=False)
+    return choose(by_group, plan_contraction(target, swapped, is_flat), plan_contraction(target, problem, is_flat))
 
 
 class _Phase(NamedTuple):

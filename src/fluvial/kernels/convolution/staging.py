@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from fluvial.ir import language as kl
 from fluvial.ir.dtypes import int64
-from fluvial.ir.steps import Launch, Operand, Step, contiguous_strides, temporary
+from fluvial.ir.steps import Operand, Step, contiguous_strides, temporary
 from fluvial.ir.target import Target
 from fluvial.kernels.boxes import box, list_offsets, unpack
+from fluvial.kernels.convolution.tasks import choose
 from fluvial.kernels.tile import Matrix, spans
 
 _ELEMENTS_PER_TASK = 1 << 15
@@ -30,19 +31,15 @@ def padded(target: Target, image: Operand, reads: Sequence[range], inner: int | 
     shape = (*image.shape[: -len(reads)], *map(len, reads))
     starts = [part.start - read.start for part, read in zip(inside, reads)]
     copy, count = _laid_out(target, image, shape, inner)
+    is_needed = source.shape != shape or inner is not None
     steps = [plan_clear(target, copy, count), plan_copy(target, crop(copy, starts, sizes), source)]
-    return (idle(steps), source) if source.shape == shape and inner is None else (steps, copy)
+    return choose(is_needed, steps, []), copy if is_needed else source
 
 
 def turned(target: Target, operand: Operand, inner: int) -> tuple[list[Step], Operand]:
     """A copy that is contiguous along the dim `inner`, which is stored in whole vectors."""
     copy, _ = _laid_out(target, operand, operand.shape, inner)
     return [plan_copy(target, copy, operand)], copy
-
-
-def idle(steps: Sequence[Step]) -> list[Step]:
-    """Steps that only have their kernels compiled, so that no later shape needs new code."""
-    return [step._replace(tasks=0) for step in steps if isinstance(step, Launch)]
 
 
 def plan_clear(target: Target, dense: Operand, count: int) -> Step:

@@ -3,14 +3,15 @@
 A 4×4 patch of the input and a filter are each mapped to 16 *points*. Every point has a matrix product of its own, of
 cells by channels with channels by out channels, and the 16 results map back to the cell. The weight's gradient is the
 transpose, with cells as the depth. The maps only add and halve, so the error is about that of a direct sum; larger
-cells would save more, but lose a digit, and let a NaN reach outputs that never read it.
+cells would save more, but lose a digit, and let a NaN reach outputs that never read it. Here an infinite input
+may give NaN for infinity, but only in outputs that read it.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from fluvial.ir import language as kl
 from fluvial.ir.dtypes import int64
@@ -18,17 +19,17 @@ from fluvial.ir.steps import Argument, Operand, Step, temporary
 from fluvial.ir.target import Target
 from fluvial.ir.window import Window
 from fluvial.kernels.boxes import BoxMatrix, box, outer_loop, read_block, unpack, write_block
-from fluvial.kernels.convolution.contraction import add_tile, digits, even_share, plan_slice_sum, wanted_tasks
+from fluvial.kernels.convolution.cells import Image, Map, cell_count, image_arguments, loader, map_strip, mapped
+from fluvial.kernels.convolution.inner_loop import add_tile
 from fluvial.kernels.convolution.prefetch import LINE_BYTES, PrefetchQueue
-from fluvial.kernels.tile import Index, Matrix, Tile, largest_tile, narrowed, pack
+from fluvial.kernels.convolution.tasks import digits, even_share, plan_slice_sum, wanted_tasks
+from fluvial.kernels.tile import Index, Matrix, Tile, largest_tile, narrowed
 
 _POINTS, _TAPS = 16, 9
 _CELLS_PER_TASK = 128
 _MOST_ROWS, _MOST_STEPS = 128, 128
 _SLAB_BYTES = 32 << 20
 _LEAST_CHANNELS, _LEAST_CELLS = 16, 8
-
-_Map: TypeAlias = Callable[..., Sequence[kl.Value]]
 
 
 def _from_patch(a: kl.Value, b: kl.Value, c: kl.Value, d: kl.Value) -> Sequence[kl.Value]:
@@ -53,23 +54,13 @@ def _to_cell(a: kl.Value, b: kl.Value, c: kl.Value, d: kl.Value) -> Sequence[kl.
     return a + b + c, b - c + d
 
 
-def _mapped(function: _Map, size: int, element: Callable[[int, int], kl.Value]) -> Iterator[kl.Value]:
-    """Apply a map along both dims of a square. The results come row by row."""
-    for row in zip(*(function(*(element(y, x) for y in range(size))) for x in range(size))):
-        yield from function(*row)
-
-
 def applies(window: Window, groups: int) -> bool:
     return groups == 1 and window.size == (3, 3) and window.stride == window.dilation == (1, 1)
 
 
 def pays(weight: Operand, out: Operand) -> bool:
     """Mapping patches is repaid over the channels, and mapping filters over the cells."""
-    return min(weight.shape[:2]) >= _LEAST_CHANNELS and _cell_count(out) >= _LEAST_CELLS
-
-
-def _cell_count(out: Operand) -> int:
-    return out.shape[0] * -(-out.shape[2] // 2) * -(-out.shape[3] // 2)
+    return min(weight.shape[:2]) >= _LEAST_CHANNELS and cell_count(out) >= _LEAST_CELLS
 
 
 def plan_output(
@@ -99,7 +90,7 @@ def _plan_images(
         mapping, points, cells = _plan_points(target, x_slab, out_slab, padding)
         rows = even_share(cells, _MOST_ROWS, tile.rows)
         launch = _convolve.launch(
-            _image(out_slab, out),
+            image_arguments(out_slab, out),
             points,
             _filters(weight),
             int(is_flipped),
@@ -115,7 +106,7 @@ def _plan_images(
 
 def plan_weight_grad(target: Target, out: Operand, grad: Operand, x: Operand, window: Window) -> list[Step]:
     tile, slabs = largest_tile(target, out.dtype), _slabs(x, grad, out)
-    rows, most_cells = even_share(x.shape[1], _MOST_ROWS, tile.rows), _cell_count(slabs[0][1])
+    rows, most_cells = even_share(x.shape[1], _MOST_ROWS, tile.rows), cell_count(slabs[0][1])
     blocks = -(-out.shape[0] // tile.width) * -(-x.shape[1] // rows)
     wanted = wanted_tasks(most_cells * out.numel * _POINTS // _TAPS)
     slices = max(min(-(-wanted // max(blocks, 1)), most_cells // (2 * _MOST_STEPS)), 1)
@@ -129,7 +120,7 @@ def plan_weight_grad(target: Target, out: Operand, grad: Operand, x: Operand, wi
         launch = _correlate.launch(
             _filters(sums.view(out.shape, out.strides, number * slices * out.numel)),
             points,
-            _image(grad_slab, grad),
+            image_arguments(grad_slab, grad),
             [x.shape[1], rows, cells, chunk],
             [slices, slice_cells, out.numel],
             tasks=blocks * slices,
@@ -159,7 +150,7 @@ def _chunk(tile: Tile, depth: int) -> int:
 def _plan_points(target: Target, x: Operand, out: Operand, padding: Sequence[int]) -> tuple[Step, list[Argument], int]:
     """The step that maps every patch of `x`, the `_Points` that it writes, and the number of cells."""
     line = LINE_BYTES // x.dtype.itemsize
-    cells, blocks = _cell_count(out), -(-x.shape[1] // line)
+    cells, blocks = cell_count(out), -(-x.shape[1] // line)
     # Odd numbers of cache lines keep the points, which are used together, out of each other's cache sets.
     block_stride = (cells | 1) * line
     memory = temporary(x.dtype, (_POINTS, (blocks | 1) * block_stride))
@@ -167,7 +158,7 @@ def _plan_points(target: Target, x: Operand, out: Operand, padding: Sequence[int
     share = even_share(cells, _CELLS_PER_TASK, 1)
     launch = _map_patches.launch(
         points,
-        _image(x, out),
+        image_arguments(x, out),
         [*padding],
         cells,
         share,
@@ -176,10 +167,6 @@ def _plan_points(target: Target, x: Operand, out: Operand, padding: Sequence[int
         lanes=target.lanes(x.dtype),
     )
     return launch, points, cells
-
-
-def _image(image: Operand, out: Operand) -> list[Argument]:
-    return [image, *image.shape[1:], *image.strides, -(-out.shape[2] // 2), -(-out.shape[3] // 2)]
 
 
 def _filters(weight: Operand) -> list[Argument]:
@@ -198,91 +185,15 @@ class _Points(NamedTuple):
         return (channel >> (line.bit_length() - 1)) * self.block_stride + cell * line + (channel & (line - 1))
 
 
-class _Strip(NamedTuple):
-    """Neighbouring cells of one row: how many came before them, their number, and their first pixel."""
-
-    done: kl.Value
-    cells: kl.Value
-    image: kl.Value
-    y: kl.Value
-    x: kl.Value
-
-
-class _Image(NamedTuple):
-    start: kl.Pointer
-    channels: kl.Value
-    height: kl.Value
-    width: kl.Value
-    image_stride: kl.Value
-    channel_stride: kl.Value
-    y_stride: kl.Value
-    x_stride: kl.Value
-    cells_down: kl.Value
-    cells_across: kl.Value
-
-    def line(self, image: kl.Value, channel: kl.Value, y: kl.Value, x: kl.Value) -> Matrix:
-        """Pixels by channels, from a pixel rightwards."""
-        offset = image * self.image_stride + channel * self.channel_stride + y * self.y_stride + x * self.x_stride
-        return Matrix(self.start + offset, self.x_stride, self.channel_stride)
-
-    def strips(self, first: kl.Value, count: kl.Value) -> Iterator[_Strip]:
-        done = kl.Variable(0)
-        with kl.repeat(lambda: done.value < count):
-            row, across = (first + done.value) // self.cells_across, (first + done.value) % self.cells_across
-            cells = kl.minimum(self.cells_across - across, count - done.value)
-            yield _Strip(done.value, cells, row // self.cells_down, row % self.cells_down * 2, across * 2)
-            done.value += cells
-
-    def add_to(
-        self, queue: PrefetchQueue, first: kl.Value, count: kl.Value, channel: kl.Value, channels: kl.Value
-    ) -> None:
-        for strip in self.strips(first, count):
-            for y in outer_loop(strip.y, strip.y + 2):
-                queue.add(self.line(strip.image, channel, y, strip.x), 2 * strip.cells, channels)
-
-
-def _map_strip(
-    out: Callable[[kl.Value, int], kl.Pointer],
-    function: _Map,
-    size: int,
-    image: _Image,
-    strip: _Strip,
-    channel: kl.Value,
-    staging: kl.Pointer,
-    width: int,
-    lanes: int,
-) -> None:
-    """Map the square of `size` pixels at each cell, for `width` channels, to `out(cell, point)`. Outside is zero."""
-    pixels, channels = 2 * strip.cells + (size - 2), kl.minimum(image.channels - channel, width)
-    lines = Matrix(staging, pixels * width, width)
-    left = kl.minimum(kl.maximum(-strip.x, 0), pixels)
-    inside = kl.maximum(kl.minimum(image.width - strip.x, pixels) - left, 0)
-    for number in outer_loop(size):
-        y, line = strip.y + number, Matrix(lines.at(number), width)
-        count = kl.select((y >= 0) & (y < image.height), inside, 0)
-        pack(line.skip(left).at, image.line(strip.image, channel, y, strip.x + left), count, channels, lanes)
-        for blank in outer_loop(pixels - count):
-            line.at(kl.select(blank < left, blank, blank + count)).store(kl.constant(0, staging.dtype, width))
-    for cell in outer_loop(strip.cells):
-        for column in outer_loop(0, channels, lanes):
-            square = lines._replace(start=lines.at(0, 2 * cell) + column)
-            for point, vector in enumerate(_mapped(function, size, _loader(square, lanes))):
-                (out(strip.done + cell, point) + column).store(vector)
-
-
-def _loader(square: Matrix, lanes: int) -> Callable[[int, int], kl.Value]:
-    return lambda y, x: square.at(y, x).load(lanes)
-
-
 @kl.kernel
 def _map_patches(out: list, x: list, padding: list[kl.Value], cells: kl.Value, share: kl.Value, *, lanes: int) -> None:
-    points, image = _Points(*out), _Image(*x)
+    points, image = _Points(*out), Image(*x)
     line, shares = LINE_BYTES // image.start.dtype.itemsize, (cells - 1) // share + 1
     first, channel = kl.task() % shares * share, kl.task() // shares * line
     block = Matrix(points.start + points.offset(first, channel), line, points.point_stride)
     for strip in image.strips(first, kl.minimum(share, cells - first)):
         patches = strip._replace(y=strip.y - padding[0], x=strip.x - padding[1])
-        _map_strip(block.at, _from_patch, 4, image, patches, channel, kl.scratch(image.start.dtype), line, lanes)
+        map_strip(block.at, _from_patch, 4, image, patches, channel, kl.scratch(image.start.dtype), line, lanes)
 
 
 class _Scratch:
@@ -290,6 +201,7 @@ class _Scratch:
 
     def __init__(self, tile: Tile, rows: kl.Value, steps: kl.Value) -> None:
         self.tile = tile
+        # A spare row each keeps the points out of each other's cache sets. The "column" stride steps between points.
         self.panels = Matrix(kl.scratch(tile.dtype), tile.width, (steps + 1) * tile.width)
         self.blocks = Matrix(self.panels.at(0, _POINTS), tile.width, (rows + 1) * tile.width)
         self.staging = Matrix(self.blocks.at(0, _POINTS), tile.width)
@@ -325,16 +237,16 @@ class _Scratch:
                     block = Matrix(self.blocks.at(row, point), tile.width)
                     add_tile(block, starts, self.offsets, panel, steps, narrow, self.queue, ahead)
 
-    def results(self, function: _Map, row: kl.Value, column: kl.Value) -> Iterator[kl.Value]:
+    def results(self, function: Map, row: kl.Value, column: kl.Value) -> Iterator[kl.Value]:
         stride = self.blocks.column_stride
-        return _mapped(function, 4, _loader(Matrix(self.blocks.at(row) + column, 4 * stride, stride), self.tile.lanes))
+        return mapped(function, 4, loader(Matrix(self.blocks.at(row) + column, 4 * stride, stride), self.tile.lanes))
 
 
 @kl.kernel
 def _convolve(
     out: list, x: list, weight: list, is_flipped: kl.Value, bias: list, sizes: list[kl.Value], *, tile: Tile
 ) -> None:
-    image, points, (filters, taps, filter_stride, filter_count) = _Image(*out), _Points(*x), weight
+    image, points, (filters, taps, filter_stride, filter_count) = Image(*out), _Points(*x), weight
     (biases, bias_stride, has_bias), (cells, rows, channels, chunk) = bias, sizes
     lanes, width = tile.lanes, tile.width
     panels = (filter_count - 1) // width + 1
@@ -352,7 +264,7 @@ def _convolve(
             scratch.offsets[step] = points.offset(0, first + step)
             for column in outer_loop(0, columns, lanes):
                 square = Matrix(staging.at(step * _TAPS + is_flipped * (_TAPS - 1), column), 3 * tap_stride, tap_stride)
-                for point, vector in enumerate(_mapped(_from_filter, 3, _loader(square, lanes))):
+                for point, vector in enumerate(mapped(_from_filter, 3, loader(square, lanes))):
                     (scratch.panels.at(step, point) + column).store(vector)
         scratch.queue.clear()
         following = kl.minimum(chunk, channels - first - steps)
@@ -379,7 +291,7 @@ def _convolve(
 
 @kl.kernel
 def _correlate(out: list, x: list, grad: list, sizes: list[kl.Value], slices: list[kl.Value], *, tile: Tile) -> None:
-    (filters, taps, filter_stride, filter_count), points, image = out, _Points(*x), _Image(*grad)
+    (filters, taps, filter_stride, filter_count), points, image = out, _Points(*x), Image(*grad)
     (channels, rows, cells, chunk), (slice_count, slice_cells, slice_stride) = sizes, slices
     lanes, width = tile.lanes, tile.width
     panel, block, number = digits(kl.task(), [(filter_count - 1) // width + 1, (channels - 1) // rows + 1, slice_count])
@@ -393,7 +305,7 @@ def _correlate(out: list, x: list, grad: list, sizes: list[kl.Value], slices: li
     for first in outer_loop(number * slice_cells, stop, chunk):
         steps = kl.minimum(chunk, stop - first)
         for strip in image.strips(first, steps):
-            _map_strip(scratch.panels.at, _from_cell, 2, image, strip, first_filter, staging.start, width, lanes)
+            map_strip(scratch.panels.at, _from_cell, 2, image, strip, first_filter, staging.start, width, lanes)
         for step in outer_loop(steps):
             scratch.offsets[step] = points.offset(first + step, 0)
         scratch.queue.clear()
