@@ -1,1 +1,39 @@
-"""Deep learning in pure Python."""
+"""Deep learning in pure Python: PyTorch's API, global tensors, and a compiler that writes its own machine code."""
+
+from fluvial import autograd, compiler, func, nn, optim
+from fluvial.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from fluvial.backends.llvm.pool import get_num_threads, set_num_threads
+from fluvial.core.device import device
+from fluvial.core.meta import Size
+from fluvial.core.promotion import can_cast, get_default_dtype, promote_types, set_default_dtype
+from fluvial.core.tensor import Tensor
+from fluvial.func import vmap
+from fluvial.graph import compile
+from fluvial.ir.dtypes import (
+    bfloat16,
+    bool,
+    complex64,
+    complex128,
+    dtype,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from fluvial.ops import *
+from fluvial.primitives.methods.conversion import memory_format
+from fluvial.serialization import load, save
+
+__version__ = "0.1.0"
+
+short, int, long = int16, int32, int64
+half, float, double = float16, float32, float64
+cfloat, cdouble = complex64, complex128
+preserve_format, contiguous_format, channels_last, channels_last_3d = memory_format

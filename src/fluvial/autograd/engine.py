@@ -1,0 +1,100 @@
+"""The one reverse-mode engine. It is iterative, runs nodes in reverse order of creation, and frees as it goes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fluvial.autograd.nodes import Node
+from fluvial.core.state import state
+from fluvial.core.tensor import Tensor
+
+_order = operator.attrgetter("order")
+
+
+def run_engine(
+    seeds: Iterable[tuple[Node, Tensor]], targets: Sequence[Node] | None, create_graph: bool, retain_graph: bool
+) -> dict[Node, Tensor]:
+    """Send each seed's gradient back. Returns what reaches `targets`, or if that is None, what reaches each leaf."""
+    pending: dict[Node, Any] = {}
+    was_enabled, state.grad_enabled = state.grad_enabled, create_graph
+    try:
+        for root, grad in seeds:
+            pending[root] = pending[root] + grad if root in pending else grad
+        for target in targets or ():
+            target.dissolve_if_entangled()
+        return _propagate(_reachable(list(pending), targets, create_graph), pending, targets, retain_graph)
+    finally:
+        state.grad_enabled = was_enabled
+
+
+def _reachable(roots: list[Node], targets: Sequence[Node] | None, create_graph: bool) -> list[Node]:
+    """In order of creation. Nodes older than every target cannot lead to one."""
+    if create_graph:
+        for target in targets or ():
+            target.dissolve()
+    oldest = min(map(_order, targets)) if targets else -1
+    seen = set(roots)
+    for node in roots:  # grows as it is walked
+        if create_graph:
+            node.dissolve()
+        for edge in node.edges:
+            if edge not in seen and edge.order >= oldest:
+                seen.add(edge)
+                roots.append(edge)
+    roots.sort(key=_order)
+    return roots
+
+
+def _needs(nodes: list[Node], targets: set[Node]) -> dict[Node, int]:
+    """For each node that leads to a target, a bit for each edge that does."""
+    needs: dict[Node, int] = dict.fromkeys(targets, 0)
+    for node in nodes:
+        bits, bit = 0, 1
+        for edge in node.edges:
+            if edge in needs:
+                bits |= bit
+            bit <<= 1
+        if bits:
+            needs[node] = bits
+    return needs
+
+
+def _propagate(
+    nodes: list[Node], pending: dict[Node, Any], targets: Sequence[Node] | None, retain: bool
+) -> dict[Node, Tensor]:
+    wanted = {node for node in nodes if node.is_leaf} if targets is None else set(targets)
+    needs = _needs(nodes, wanted)
+    found, recorder = {}, state.recorder
+    while nodes:
+        node = nodes.pop()
+        grad = pending.pop(node, None)
+        if grad is None:
+            continue
+        bits = needs.pop(node, None)
+        if recorder is not None:
+            recorder.note_backward(node, bool(bits))
+        if node.hooks and bits is not None:
+            grad = _run_hooks(node, grad)
+        if node in wanted:
+            found[node] = grad
+        if bits:
+            for edge, part in zip(node.edges, node.backward(grad, bits, retain)):
+                if part is not None:
+                    earlier = pending.get(edge)
+                    pending[edge] = part if earlier is None else earlier + part
+    return found
+
+
+def _run_hooks(node: Node, grad: Tensor) -> Tensor:
+    for hook in list((node.hooks or {}).values()):
+        changed = hook(grad)
+        if changed is None:
+            continue
+        if not isinstance(changed, Tensor):
+            raise TypeError(f"a gradient hook must return a tensor or None, but returned {type(changed).__name__}.")
+        if (changed.shape, changed.dtype) != (grad.shape, grad.dtype):
+            raise RuntimeError(f"a gradient hook was given {grad._meta}, but returned {changed._meta}. Keep both.")
+        grad = changed
+    return grad

@@ -1,0 +1,172 @@
+"""`backward` and `grad`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fluvial.autograd.engine import run_engine
+from fluvial.autograd.modes import set_grad_enabled
+from fluvial.autograd.nodes import Leaf, Node
+from fluvial.core.dispatch import fresh, refresh
+from fluvial.core.meta import meta_of
+from fluvial.core.tensor import Tensor, alias, operand
+from fluvial.func.batching import vmap
+from fluvial.ir import dtypes
+from fluvial.primitives.creation import copy_of, full_like, order_of, zeros_like
+
+Tensors = Tensor | Sequence[Tensor]
+OptionalTensors = Tensor | Sequence[Tensor | None] | None
+
+
+def _tracked(function: str, role: str, given: Tensors) -> list[Tensor]:
+    tensors = [given] if isinstance(given, Tensor) or not isinstance(given, Iterable) else list(given)
+    if not tensors:
+        raise RuntimeError(f"{function}: `{role}` is empty. Pass at least one tensor.")
+    for number, tensor in enumerate(tensors):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{function}: `{role}` must be tensors, but element {number} is {type(tensor).__name__}.")
+        if refresh(tensor)._node is None:
+            raise RuntimeError(
+                f"{function}: element {number} of `{role}` does not require grad and does not have a grad_fn."
+                " Call `requires_grad_()` on the tensors to differentiate by, before computing with them."
+            )
+    return tensors
+
+
+def _seeds(function: str, outputs: list[Tensor], given: OptionalTensors, batch_dims: int = 0) -> list[Tensor]:
+    grads = [None] * len(outputs) if given is None else [given] if isinstance(given, Tensor) else list(given)
+    if len(grads) != len(outputs):
+        raise RuntimeError(f"{function}: got {len(outputs)} outputs but {len(grads)} gradients. Pass one for each.")
+    seeds = []
+    for number, (output, grad) in enumerate(zip(outputs, grads)):
+        if grad is None:
+            if batch_dims or output.numel() != 1 or output.dtype.is_complex:
+                raise RuntimeError(
+                    f"{function}: grad can be implicitly created only for real scalar outputs, unbatched, but output"
+                    f" {number} is {output._meta}. Reduce it to one number, or pass its gradient."
+                )
+            grad = full_like(output, operand(1), attributes=(output.dtype, None))
+        elif not isinstance(grad, Tensor):
+            raise TypeError(f"{function}: gradients must be tensors or None, but got {type(grad).__name__}.")
+        elif grad.ndim < batch_dims or grad.shape[batch_dims:] != output.shape:
+            raise RuntimeError(
+                f"{function}: Mismatch in shape: gradient {number} is {list(grad.shape)}, but its output is"
+                f" {list(output.shape)}" + (", which it must be after its batch dimension." if batch_dims else ".")
+            )
+        elif grad.dtype.is_complex != output.dtype.is_complex:
+            raise RuntimeError(f"{function}: gradient {number} is {grad.dtype}, but its output is {output.dtype}.")
+        seeds.append(grad.to(output.dtype))
+    return seeds
+
+
+def _nodes(tensors: Sequence[Tensor]) -> list[Any]:
+    return [tensor._node for tensor in tensors]
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: OptionalTensors = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs`, weighted by `grad_outputs`, with respect to `inputs`.
+
+    With `is_grads_batched`, the first dimension of each of `grad_outputs` is a batch, and the engine still runs once:
+
+    >>> x = flow.tensor([1.0, 2.0], requires_grad=True)
+    >>> grad(x * x, x, flow.eye(2), is_grads_batched=True)
+    (tensor([[2., 0.],
+            [0., 4.]]),)
+    """
+    if not only_inputs:
+        raise ValueError("grad: only_inputs=False is not supported. Use `backward` to accumulate into leaves.")
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True needs allow_unused to be True or unset.")
+    outputs, inputs = _tracked("grad", "outputs", outputs), _tracked("grad", "inputs", inputs)
+    seeds = _seeds("grad", outputs, grad_outputs, int(is_grads_batched))
+    retain = create_graph if retain_graph is None else retain_graph
+
+    def pull_back(*seeds: Tensor) -> dict[int, Tensor]:
+        found = run_engine(zip(_nodes(outputs), seeds), _nodes(inputs), create_graph, retain)
+        grads = {}
+        for number, tensor in enumerate(inputs):
+            if tensor._node in found:
+                grads[number] = _laid_out_like(found[tensor._node], tensor)
+            elif materialize_grads:
+                grads[number] = zeros_like(tensor).requires_grad_(create_graph)
+            elif not allow_unused:
+                raise RuntimeError(
+                    f"grad: input {number} appears to not have been used in the graph."
+                    " Set allow_unused=True to get None for it."
+                )
+        return grads
+
+    with set_grad_enabled(create_graph):
+        grads = vmap(pull_back)(*seeds) if is_grads_batched else pull_back(*seeds)
+    return tuple(map(grads.get, range(len(inputs))))
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: OptionalTensors = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradients of `tensors` to the `grad` of each leaf that they depend on, or of each of `inputs`.
+
+    >>> x = flow.tensor([1.0, 2.0], requires_grad=True)
+    >>> backward((x * x).sum())
+    >>> x.grad
+    tensor([2., 4.])
+    """
+    tensors = _tracked("backward", "tensors", tensors)
+    owners: dict[Node, Tensor] = {}
+    if inputs is not None:
+        inputs = _tracked("backward", "inputs", inputs)
+        owners = dict(zip(_nodes(inputs), inputs))
+    retain = create_graph if retain_graph is None else retain_graph
+    with set_grad_enabled(create_graph):
+        seeds = _seeds("backward", tensors, grad_tensors)
+        found = run_engine(zip(_nodes(tensors), seeds), list(owners) or None, create_graph, retain)
+        for node in list(found):
+            owner = node.owner() if isinstance(node, Leaf) else owners[node]
+            if owner is not None:
+                accumulate(owner, _own_handle(_laid_out_like(found.pop(node), owner)))
+
+
+def _laid_out_like(gradient: Tensor, tensor: Tensor) -> Tensor:
+    return gradient if tensor._level is None else tensor._level.laid_out_like(gradient, tensor)
+
+
+def _own_handle(tensor: Tensor) -> Tensor:
+    return alias(tensor, tensor._node)
+
+
+def _holders(tensor: Tensor) -> int:
+    return sys.getrefcount(tensor._storage)
+
+
+_ONE_HOLDER = _holders(fresh(meta_of((), dtypes.bool)))
+
+
+def accumulate(owner: Tensor, gradient: Tensor) -> None:
+    """Add to `owner.grad`. A first gradient is kept without a copy if no other handle shares its storage."""
+    stored = owner.grad
+    if (gradient.shape, gradient.dtype) != (owner.shape, owner.dtype):
+        raise RuntimeError(f"backward: a tensor that was {gradient._meta} in the forward pass is now {owner._meta}.")
+    if stored is None:
+        fits = gradient._meta is owner._meta and gradient._meta.is_dense and _holders(gradient) == _ONE_HOLDER
+        owner.grad = gradient if fits else copy_of(gradient, order=order_of(owner._meta))
+    elif gradient._node is None and stored._node is None:
+        stored += gradient
+    else:
+        owner.grad = stored + gradient

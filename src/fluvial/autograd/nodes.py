@@ -1,0 +1,206 @@
+"""The tape: nodes, and how a primitive call becomes one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import ref
+
+from fluvial.autograd.rules import Rules, rules_for
+from fluvial.compiler.staging import run_staged
+from fluvial.core.dispatch import tape
+from fluvial.core.level import Level
+from fluvial.core.meta import Meta
+from fluvial.core.primitive import Call
+from fluvial.core.state import state
+from fluvial.core.tensor import Tensor, alias
+
+_new = object.__new__
+next_order = itertools.count().__next__
+Hook = Callable[[Tensor], Tensor | None]
+
+
+class Node:
+    """Takes one tensor's gradient, and gives gradients to the nodes on its `edges`.
+
+    All kinds have the same slots, so that a `Port` can turn into the node that it stood for.
+    """
+
+    __slots__ = ("__weakref__", "edges", "hooks", "index", "order", "ports", "rules", "saved")
+    is_leaf = False
+
+    def __init__(self, edges: Sequence[Node] = ()) -> None:
+        self.edges = edges
+        self.order: float = next_order()  # greater than that of every node on its edges
+        self.hooks: dict[int, Hook] | None = None
+
+    def backward(self, grad: Any, needs: int, retain: bool) -> Sequence[Any]:
+        """A gradient or None for each edge, of which `needs` has a bit for those wanted."""
+        return ()
+
+    def dissolve(self) -> None:
+        """If this node stands for a stretch of tape, put that back, so that it can be looked into."""
+
+    def dissolve_if_entangled(self) -> None:
+        """`dissolve`, if gradient could pass through this node's tensor unseen."""
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+class Leaf(Node):
+    __slots__ = ("owner",)
+    is_leaf = True
+
+    def __init__(self, owner: Tensor) -> None:
+        super().__init__()
+        self.owner = ref(owner)
+
+
+class ByResult(dict[int, Tensor]):
+    """The gradients of a node with several results. Each comes from that result's own port."""
+
+    def __add__(self, other: ByResult) -> ByResult:
+        return ByResult(
+            self | {number: self[number] + grad if number in self else grad for number, grad in other.items()}
+        )
+
+
+class Port(Node):
+    """One result of a node that has several."""
+
+    __slots__ = ()
+    index: int
+
+    def __init__(self, parent: Node, index: int) -> None:
+        self.edges, self.order, self.hooks, self.index = (parent,), next_order(), None, index
+
+    def backward(self, grad: Any, needs: int, retain: bool) -> Sequence[Any]:
+        return (ByResult({self.index: grad}),)
+
+    def dissolve(self) -> None:
+        self.edges[0].dissolve()
+
+    def dissolve_if_entangled(self) -> None:
+        self.edges[0].dissolve_if_entangled()
+
+    def name(self) -> str:
+        return self.edges[0].name()
+
+
+def freed_error(name: str) -> Exception:
+    return RuntimeError(
+        f"Trying to backward through the graph a second time, but {name} has already freed its saved tensors."
+        " Pass retain_graph=True to the earlier call of backward() or autograd.grad()."
+    )
+
+
+def modified_error(name: str, meta: Meta, version: int, expected: int) -> Exception:
+    return RuntimeError(
+        "one of the variables needed for gradient computation has been modified by an inplace operation:"
+        f" {meta}, which {name} saved, is at version {version}; expected version {expected}."
+        " Use the out-of-place form of that operation, or clone the tensor before it."
+    )
+
+
+class PrimitiveNode(Node):
+    __slots__ = ()
+    rules: Rules
+    saved: list[tuple[Tensor, int]] | None  # each with its version; None once freed
+    ports: dict[int, ref[Port]]
+
+    def name(self) -> str:
+        return f"{self.rules.call.primitive.name}Backward"
+
+    def backward(self, grad: Any, needs: int, retain: bool) -> Sequence[Any]:
+        rules, kept = self.rules, self.saved
+        if kept is None:
+            raise freed_error(self.name())
+        saved = []
+        for tensor, version in kept:
+            if tensor._storage.version != version:
+                raise modified_error(self.name(), tensor._meta, tensor._storage.version, version)
+            saved.append(tensor)
+        if kept and not retain:
+            self.saved = None
+
+        if state.grad_enabled:
+            for place, number in enumerate(rules.saved_results, len(rules.saved_operands)):
+                saved[place] = alias(saved[place], self._node_of_result(number))
+        elif rules.programs is not None and state.recorder is None:
+            if not rules.has_several_results:
+                return run_staged(
+                    rules.programs, needs, lambda given: rules.evaluate(given[0], given[1:], needs), [grad, *saved]
+                )
+            return run_staged(
+                rules.programs,
+                (needs, *grad),
+                lambda given: rules.evaluate(dict(zip(grad, given)), given[len(grad) :], needs),
+                [*grad.values(), *saved],
+            )
+        return rules.evaluate(grad, saved, needs)
+
+    def _node_of_result(self, number: int) -> Node | None:
+        if not self.rules.has_several_results:
+            return self
+        if number not in self.rules.tracked_results:
+            return None
+        port = self.ports[number]() if number in self.ports else None
+        if port is None:
+            port = Port(self, number)
+            self.ports[number] = ref(port)
+        return port
+
+
+def _tracked_bits(operands: Sequence[Tensor], level: Level | None) -> int:
+    tracked, bit = 0, 1
+    for x in operands:
+        if x._node is not None and x._level is level:
+            tracked |= bit
+        bit <<= 1
+    return tracked
+
+
+def record(call: Call, operands: Sequence[Tensor], results: Sequence[Tensor], level: Level | None) -> None:
+    tracked = _tracked_bits(operands, level)
+    rules = call.tape_rules.get(tracked) or rules_for(call, tracked)
+    if not rules.makes_node:
+        return
+    node = _new(PrimitiveNode)
+    node.rules = rules
+    node.order = next_order()
+    node.hooks = None
+    node.edges = edges = []
+    for number in rules.differentiable:
+        edges.append(operands[number]._node)
+    # Saved tensors get handles of their own: the user's may be rebound, and a result's would form a cycle.
+    node.saved = saved = []
+    for number in rules.saved_operands:
+        x = operands[number]
+        saved.append((alias(x, x._node), x._storage.version))
+    for number in rules.saved_results:
+        x = results[number]
+        saved.append((alias(x), x._storage.version))
+
+    if rules.has_several_results:
+        node.ports = {}
+        for number in rules.tracked_results:
+            results[number]._node = port = Port(node, number)
+            node.ports[number] = ref(port)
+    else:
+        results[0]._node = node
+    if state.recorder is not None and (level is None or not level.depth):
+        state.recorder.tracked += map(ref, results)
+        for tensor, _ in saved:
+            tensor._data = None  # marks it as made during the recording
+
+
+def _saves_first_operand(call: Call, operands: Sequence[Tensor]) -> bool:
+    return 0 in rules_for(call, _tracked_bits(operands, None)).saved_operands
+
+
+tape.record, tape.saves_first_operand = record, _saves_first_operand

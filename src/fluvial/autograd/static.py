@@ -1,0 +1,87 @@
+"""Functions that run from static plans: `compile(static=True)`, and fused ops."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from fluvial.autograd.replay import Replay, trace
+from fluvial.core import trees
+from fluvial.core.caches import PlanCache
+from fluvial.core.device import CPU
+from fluvial.core.dispatch import refresh
+from fluvial.core.state import state
+from fluvial.core.tensor import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+_SIMPLE = frozenset([type(None), bool, int, float, str])
+_SIGNATURES_KEPT, _REPLAYS_PER_SIGNATURE = 512, 8
+
+
+def with_static_plans(function: F, label: str, otherwise: Callable[..., Any]) -> F:
+    """Replay `function` for a signature that it has seen. Calls that no plan can serve go to `otherwise`."""
+    replays = PlanCache(_SIGNATURES_KEPT)
+
+    @functools.wraps(function, updated=())
+    def planned(*args: Any, **kwargs: Any) -> Any:
+        if state.recorder is not None or state.transforms:
+            return otherwise(*args, **kwargs)
+        key: list[Any] = [state.grad_enabled]
+        tensors: list[Tensor] = []
+        if not _add_signature(args, key, tensors) or (kwargs and not _add_signature((kwargs,), key, tensors)):
+            return otherwise(*args, **kwargs)
+        try:
+            known: list[Replay] = replays.get(tuple(key), ())
+        except TypeError:  # an argument has no hash, so nothing tells whether it has changed
+            return otherwise(*args, **kwargs)
+        for replay in known:
+            sources = replay.sources_for(tensors)
+            if sources is not None:
+                return replay.run(sources)
+
+        def call(stand_ins: Sequence[Tensor]) -> Any:
+            remaining = iter(stand_ins)
+            new_args, new_kwargs = trees.map_leaves(
+                lambda x: next(remaining) if isinstance(x, Tensor) else x, (args, kwargs)
+            )
+            return function(*new_args, **new_kwargs)
+
+        result, new = trace(call, tensors, label)
+        if new is not None:
+            replays.remember(tuple(key), [new, *known][:_REPLAYS_PER_SIGNATURE])
+        return result
+
+    return cast(F, planned)
+
+
+def _add_signature(args: Sequence[Any], key: list[Any], tensors: list[Tensor]) -> bool:
+    """Returns whether all the tensors are plain or global ones, with data."""
+    for arg in args:
+        if type(arg) in _SIMPLE:
+            key += type(arg), arg if arg else repr(arg)  # the sign of a zero matters
+        elif isinstance(arg, Tensor):
+            if arg._view is not None:
+                refresh(arg)
+            node = arg._node
+            key += arg._meta, node and node.is_leaf
+            tensors.append(arg)
+            if arg._data is None:
+                if arg._meta.device is not CPU or (arg._level is not None and arg._level.depth):
+                    return False
+                if arg._level is not None:
+                    key.append(arg._inner._meta)
+        else:
+            leaves, structure = trees.flatten(arg)
+            key += type(arg), arg if structure is None else structure
+            if structure is not None and not _add_signature(leaves, key, tensors):
+                return False
+    return True
+
+
+def fused(body: F) -> F:
+    """Mark a composite that should run as few kernels and leave one tape node, forward and backward.
+
+    Under a transform, or inside a compiled function, its body simply runs.
+    """
+    return with_static_plans(body, body.__name__.title().replace("_", ""), otherwise=body)

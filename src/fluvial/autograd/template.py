@@ -1,0 +1,196 @@
+"""The tape of a compiled region, as a template that holds no tensors.
+
+A region's own nodes would keep every intermediate alive, and so defeat fusion. The template replaces them. It knows
+which few values to save, and can make the nodes again from those: to compile a backward pass, or to differentiate twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from weakref import ref
+
+from fluvial.autograd.nodes import Node, Port, PrimitiveNode
+from fluvial.autograd.rules import Rules
+from fluvial.compiler.fusion import fuse, stored_buffers
+from fluvial.compiler.graph import Entry, Graph, read_operands
+from fluvial.compiler.recorder import Recorder
+from fluvial.core.device import CPU
+from fluvial.core.level import Level
+from fluvial.core.meta import Meta
+from fluvial.core.tensor import Tensor, blank, handle, wrapper
+from fluvial.primitives.mutation import copy
+from fluvial.primitives.pointwise import Elementwise
+
+
+class Saved(NamedTuple):
+    value: int
+    offset: int
+    meta: Meta
+    wrapped: tuple[Level, Meta] | None  # for a global tensor, whose piece the rest describes
+
+
+class NodeSketch(NamedTuple):
+    rules: Rules | int  # for a port, its index
+    edges: tuple[int, ...]  # earlier sketches by number, and nodes outside the region as ~number
+    saved: tuple[Saved, ...] | None
+
+
+class TapeSketch(NamedTuple):
+    """A region's tape, as a hashable structure."""
+
+    nodes: tuple[NodeSketch, ...]
+    ends: tuple[int, ...]  # the nodes of the tensors that outlive the region
+
+
+def sketch_tape(recorder: Recorder, ends: Sequence[Node], first_order: float) -> tuple[TapeSketch, list[Node]] | None:
+    """The sketch, and the outside nodes that it leads to. None if its backward pass runs any Python, or would raise."""
+    inside, seen = list(ends), set(ends)
+    for node in inside:  # grows as it is walked
+        if node.hooks or type(node) not in (PrimitiveNode, Port):
+            return None
+        for edge in node.edges:
+            if edge not in seen and edge.order > first_order and not edge.is_leaf:
+                seen.add(edge)
+                inside.append(edge)
+    inside.sort(key=lambda node: node.order)
+
+    numbers = {node: number for number, node in enumerate(inside)}
+    outside: list[Node] = []
+    sketches = []
+    for node in inside:
+        for edge in node.edges:
+            if edge not in numbers:
+                numbers[edge] = ~len(outside)
+                outside.append(edge)
+        edges = tuple([numbers[edge] for edge in node.edges])
+        if not isinstance(node, PrimitiveNode):
+            sketches.append(NodeSketch(node.index, edges, ()))  # type: ignore[attr-defined]
+            continue
+        saved = []
+        for tensor, version in node.saved or ():
+            piece = tensor if tensor._level is None else tensor._inner
+            if tensor._storage.version != version or piece._meta.device is not CPU:
+                return None
+            saved.append(Saved(*recorder.locate(piece), piece._meta, tensor._level and (tensor._level, tensor._meta)))
+        sketches.append(NodeSketch(node.rules, edges, None if node.saved is None else tuple(saved)))
+    return TapeSketch(tuple(sketches), tuple([numbers[end] for end in ends])), outside
+
+
+class Template:
+    def __init__(self, sketch: TapeSketch, outside: int, recorder: Recorder, outputs: Sequence[int]) -> None:
+        self.nodes, self.ends = sketch
+        self._choose_what_to_save(recorder, outputs)
+
+        # Sets of nodes are the bits of an int. Only nodes that save matter: only they can be freed or go stale.
+        below: list[int] = []
+        reached: list[int] = []
+        self.savers: dict[int, int] = {}  # by value
+        self.already_freed = 0
+        for number, node in enumerate(self.nodes):
+            below.append(0 if node.saved == () else 1 << number)
+            reached.append(0)
+            for edge in node.edges:
+                below[-1] |= below[edge] if edge >= 0 else 0
+                reached[-1] |= reached[edge] if edge >= 0 else 1 << ~edge
+            for saved in node.saved or ():
+                self.savers[saved.value] = self.savers.get(saved.value, 0) | 1 << number
+            self.already_freed |= (node.saved is None) << number
+        self.below_ends = [below[end] for end in self.ends]
+        self.outside_reached = reached
+        self.outside = outside
+
+    def _choose_what_to_save(self, recorder: Recorder, outputs: Sequence[int]) -> None:
+        """Save what the forward pass stores anyway, and whatever is not pointwise. Compute the rest again."""
+        graph = Graph(recorder.entries, outputs)
+        stored = stored_buffers(graph, fuse(graph))
+        latest = {value for value, _ in recorder.values.values()}
+        overwritten = {places[0][0] for call, places, _ in recorder.entries if call.primitive is copy}
+        lost = {value for value in overwritten if value not in graph.nbytes} - latest  # versions of inputs
+
+        self.lows: dict[int, int] = {}  # for each value that is needed, the lowest offset in it that is
+        for node in self.nodes:
+            for saved in node.saved or ():
+                self.lows[saved.value] = min(saved.offset, self.lows.get(saved.value, 0))
+        self.recomputed: list[Entry] = []
+        for entry in reversed(recorder.entries):
+            call, places, value = entry
+            if value not in self.lows or value in stored or not _is_cheap(call.primitive):
+                continue
+            reads = [places[number] for number in read_operands(call)]
+            if lost.isdisjoint(operand for operand, _ in reads):
+                del self.lows[value]
+                self.recomputed.append(entry)
+                for operand, offset in reads:
+                    self.lows[operand] = min(offset, self.lows.get(operand, 0))
+        self.recomputed.reverse()
+
+    def used_by(self, ends: Sequence[int], needs: int) -> int:
+        """The nodes whose saved tensors a backward pass uses, from these ends to the outside nodes in `needs`."""
+        below = 0
+        for end in ends:
+            below |= self.below_ends[end]
+        return below & sum(1 << number for number, reached in enumerate(self.outside_reached) if reached & needs)
+
+    def saved_tensors(self, kept: Sequence[Tensor]) -> list[Tensor]:
+        """All that the nodes saved, in order. `kept` has a tensor for each of `lows`, starting at that offset."""
+        homes = {value: (x._storage, x._offset - low) for (value, low), x in zip(self.lows.items(), kept)}
+
+        def view(meta: Meta, value: int, offset: int) -> Tensor:
+            storage, origin = homes[value]
+            return handle(meta, storage, origin + offset)
+
+        for call, places, value in self.recomputed:
+            reads = read_operands(call)
+            operands = [
+                view(meta, *places[number]) if number in reads else handle(meta, blank(())._storage)
+                for number, meta in enumerate(call.operands)
+            ]
+            homes[value] = call.primitive(*operands, attributes=call.attributes)._storage, 0
+        return [view(s.meta, s.value, s.offset) for node in self.nodes for s in node.saved or ()]
+
+    def instantiate(
+        self,
+        pieces: Sequence[Tensor] | None,
+        outside: Sequence[Node],
+        order: float,
+        reused: dict[int, Any],
+        freed: int = 0,
+    ) -> list[Node]:
+        """Make the nodes, with orders between `order` and the next integer.
+
+        `reused` has objects for some of them. Those in `freed` have lost what they saved, as all have with no `pieces`.
+        """
+        made: list[Any] = []
+        remaining = iter(pieces or ())
+        for number, (rules, edges, saved) in enumerate(self.nodes):
+            kind = Port if isinstance(rules, int) else PrimitiveNode
+            node = reused.get(number)
+            if node is None:
+                node = object.__new__(kind)
+                node.hooks = None
+            node.__class__ = kind
+            node.order = order + (number + 1) / (len(self.nodes) + 1)
+            node.edges = [made[edge] if edge >= 0 else outside[~edge] for edge in edges]
+            made.append(node)
+            if isinstance(rules, int):
+                node.index = rules
+                node.edges[0].ports[rules] = ref(node)
+                continue
+            tensors = [_rewrapped(next(remaining), one) for one in saved or () if pieces]
+            by_operand = dict(zip(rules.differentiable, node.edges))
+            for tensor, operand in zip(tensors, rules.saved_operands):
+                tensor._node = by_operand.get(operand)
+            node.rules, node.ports = rules, {}
+            node.saved = (
+                None if saved is None or (saved and freed >> number & 1) else [(x, x._storage.version) for x in tensors]
+            )
+        return [made[end] for end in self.ends]
+
+
+def _is_cheap(primitive: Any) -> bool:
+    return isinstance(primitive, Elementwise) and primitive is not copy
+
+
+def _rewrapped(piece: Tensor, saved: Saved) -> Tensor:
+    return piece if saved.wrapped is None else wrapper(*saved.wrapped, piece)

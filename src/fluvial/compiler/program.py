@@ -1,0 +1,69 @@
+"""Programs: recordings, compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fluvial.backends.allocator import allocate
+from fluvial.backends.executable import Executable, link
+from fluvial.compiler.fusion import fuse, stored_buffers
+from fluvial.compiler.graph import Entry, Graph, Node
+from fluvial.core.device import CPU, backend_of
+from fluvial.ir.steps import Step, Temporary
+
+
+class Program(NamedTuple):
+    execute: Executable  # takes the inputs' buffers, then the outputs'
+    inputs: list[tuple[int, int]]  # each one's value, and the offset at which its buffer has to start
+    written: list[int]  # the inputs that it changes
+    output_bytes: list[int]
+
+    def run(self, buffers: Sequence[Any]) -> list[np.ndarray]:
+        outputs = list(map(allocate, self.output_bytes))
+        self.execute(*buffers, *outputs)
+        return outputs
+
+
+def compile_program(entries: Sequence[Entry], outputs: Sequence[int]) -> Program:
+    """Compile what it takes to make `outputs`, and the recording's writes to its inputs and other effects."""
+    graph = Graph(entries, outputs)
+    groups = fuse(graph)
+    stored = stored_buffers(graph, groups)
+
+    lows: dict[int, int] = {}
+    for node in graph.nodes:
+        for number in node.reads() if node.overwrites is None else range(2):
+            value, offset = node.places[number]
+            if value not in graph.nbytes:
+                lows[graph.buffer(value)] = min(offset, lows.get(graph.buffer(value), 0))
+    arguments: dict[int, tuple[int | Temporary, int]] = {
+        buffer: (number, -lows.get(buffer, 0))
+        for number, buffer in enumerate([*lows, *map(graph.buffer, graph.outputs)])
+    }
+
+    def locate(buffer: int) -> tuple[int | Temporary, int]:
+        return arguments.get(buffer) or arguments.setdefault(buffer, (Temporary(graph.nbytes[buffer]), 0))
+
+    def plan_alone(node: Node) -> list[Step]:
+        def operand(meta: Any, value: int, offset: int) -> Any:
+            argument, start = locate(graph.buffer(value))
+            return meta.operand(argument, start + offset)
+
+        call, reads = node.call, node.reads()
+        operands = [operand(meta, *node.places[n]) if n in reads else None for n, meta in enumerate(call.operands)]
+        offset = 0 if node.overwrites is None else node.places[0][1]
+        results = [operand(meta, value, offset) for meta, value in zip(call.results, node.results)]
+        return call.primitive.plan(call, results, operands)
+
+    steps: list[Step] = []
+    for group in groups:
+        if group.loops is None or len(group.nodes) == 1:
+            steps += plan_alone(group.nodes[0])
+        else:
+            steps += backend_of(CPU).loops(group.loops.as_nest(stored, locate))
+    written = list(dict.fromkeys(buffer for buffer in graph.buffers.values() if buffer in lows))
+    execute = link(steps, len(lows) + len(graph.outputs))
+    return Program(execute, list(lows.items()), written, [graph.nbytes[value] for value in graph.outputs])

@@ -1,0 +1,156 @@
+"""Records primitives instead of running them.
+
+A recorded tensor is an ordinary handle whose storage has no memory yet. Each storage stands for a numbered *value*,
+and a write gives it a new one. Views therefore need no recording, and alias exactly as they do eagerly.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+from weakref import ref
+
+import numpy as np
+
+from fluvial.compiler.graph import Entry
+from fluvial.compiler.program import Program, compile_program
+from fluvial.core.caches import PlanCache
+from fluvial.core.dispatch import data_of
+from fluvial.core.primitive import Call
+from fluvial.core.state import state
+from fluvial.core.storage import Storage, bytes_from
+from fluvial.core.tensor import Tensor, handle
+
+_programs = PlanCache(512)
+
+
+class Input(NamedTuple):
+    """A storage from outside. Offsets into it count from `origin`, so that they hold for other inputs too."""
+
+    value: int
+    storage: Storage
+    origin: int
+
+
+class Recorder:
+    is_static = False
+
+    def __init__(self, first_order: float = 0) -> None:
+        self.first_order = first_order  # tape nodes of a greater order are the recording's own
+        self.tracked: list[ref[Tensor]] = []  # handles that the tape has given a node
+        self._start_graph()
+
+    def _start_graph(self) -> None:
+        self.entries: list[Entry] = []
+        self.inputs: list[Input] = []
+        # Each storage's latest value, and its origin. Weak, since what nobody holds at the end need not be stored.
+        self.values: dict[ref[Storage], tuple[int, int]] = {}
+        self.count = 0
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        outer, state.recorder = state.recorder, self
+        try:
+            yield
+        finally:
+            state.recorder = outer
+
+    def locate(self, tensor: Tensor) -> tuple[int, int]:
+        """The value that a local tensor views, and its offset in that."""
+        known = self.values.get(ref(tensor._storage))
+        if known is None:
+            data_of(tensor)
+            known = self.add_input(tensor._storage, tensor._offset)
+        return known[0], tensor._offset - known[1]
+
+    def add_input(self, storage: Storage, origin: int) -> tuple[int, int]:
+        self.inputs.append(Input(self.count, storage, origin))
+        known = self.values[ref(storage)] = self.count, origin
+        self.count += 1
+        return known
+
+    def record(self, call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
+        self.entries.append(self._entry(call, operands))
+        results = []
+        for meta in call.results:
+            storage = Storage(None)
+            self.values[ref(storage)] = self.count, 0
+            self.count += 1
+            results.append(handle(meta, storage))
+        return results
+
+    def record_write(self, call: Call, destination: Tensor, source: Tensor) -> None:
+        self.entries.append(self._entry(call, (destination, source)))
+        key = ref(destination._storage)
+        self.values[key] = self.count, self.values[key][1]
+        self.count += 1
+
+    def _entry(self, call: Call, operands: Sequence[Tensor]) -> Entry:
+        places = tuple([self.locate(x) for x in operands])
+        return call, places, self.count
+
+    def is_pending(self, storage: Storage) -> bool:
+        """Whether `storage` awaits its value, or a write."""
+        known = self.values.get(ref(storage))
+        return known is not None and all(known[0] != given.value for given in self.inputs)
+
+    def before_reading(self, tensor: Tensor) -> None:
+        if self.is_pending(tensor._storage):
+            self.flush()
+
+    def awaited(self) -> tuple[list[Storage], tuple[int, ...]]:
+        """The recorded storages that someone still holds, and their values."""
+        storages, values = [], []
+        given = {id(given.storage) for given in self.inputs}
+        for key, (value, _) in self.values.items():
+            storage = key()
+            if storage is not None and id(storage) not in given:
+                storages.append(storage)
+                values.append(value)
+        return storages, tuple(values)
+
+    def flush(self) -> None:
+        """Compute all that is pending, and go on with an empty graph."""
+        if self.entries:
+            storages, values = self.awaited()
+            key = tuple(self.entries), values
+            self.run(_programs.get(key) or _programs.remember(key, compile_program(self.entries, values)), storages)
+        self._start_graph()
+
+    def run(self, program: Program, storages: Sequence[Storage]) -> list[np.ndarray]:
+        """Run `program`, whose first outputs are those of `storages`. Returns the rest."""
+        inputs = {given.value: given for given in self.inputs}
+        self._start_graph()
+        for value in program.written:
+            inputs[value].storage.prepare_for_write()
+        buffers = [
+            bytes_from(inputs[value].storage.memory, inputs[value].origin + low) for value, low in program.inputs
+        ]
+        outputs = program.run(buffers)
+        for storage, memory in zip(storages, outputs):
+            storage.memory = memory
+        return outputs[len(storages) :]
+
+    # What follows matters only to a recording that will be replayed.
+
+    def note_sources(self, tensors: Sequence[Tensor]) -> None:
+        pass
+
+    def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
+        pass
+
+    def note_producer(self, tensor: Tensor, produce: Callable[[], Any]) -> None:
+        pass
+
+    def note_condition(self, read: Callable[[], Any]) -> None:
+        pass
+
+    def note_gradient(self, owner: Tensor) -> None:
+        pass
+
+    def note_backward(self, node: Any, propagates: bool) -> None:
+        pass
+
+    def forbid_replay(self) -> None:
+        pass

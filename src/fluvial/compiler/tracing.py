@@ -1,0 +1,100 @@
+"""Recording for replay."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+from weakref import ref
+
+import numpy as np
+
+from fluvial.compiler.recorder import Recorder
+from fluvial.core.device import CPU
+from fluvial.core.errors import error
+from fluvial.core.meta import Meta
+from fluvial.core.tensor import Tensor
+
+
+class Source(NamedTuple):
+    """A tensor from outside, as it was when the recording met it."""
+
+    tensor: Tensor
+    meta: Meta
+    piece_meta: Meta
+    node: Any
+    value: int
+    offset: int
+
+
+class TraceRecorder(Recorder):
+    """Also notes where each input came from, so that a replay can fetch it again without running any Python."""
+
+    is_static = True
+
+    def __init__(self, first_order: float, stand_ins: Sequence[Tensor], arguments: Sequence[Tensor]) -> None:
+        super().__init__(first_order)
+        self.can_replay = True
+        self.sources: list[Source] = []  # the arguments, then tensors from outside as they are met
+        self.numbers: dict[int, int] = {}  # of sources, by the id of their handles
+        self.producers: dict[int, Callable[[], Any]] = {}  # by value
+        self.conditions: list[tuple[Callable[[], Any], Any]] = []
+        self.gradients: dict[int, int | None] = {}  # a source whose `grad` was touched, and the source that was
+        # A leaf's gradient goes to the argument itself, not to the handle that stands in for it.
+        self.arguments = {id(argument): self.add_source(x) for x, argument in zip(stand_ins, arguments)}
+
+    def add_source(self, tensor: Tensor) -> int:
+        piece = tensor if tensor._level is None else tensor._inner
+        self.numbers[id(tensor)] = self.numbers[id(piece)] = len(self.sources)
+        value, offset = super().locate(piece)
+        self.sources.append(Source(tensor, tensor._meta, piece._meta, tensor._node, value, offset))
+        return len(self.sources) - 1
+
+    def note_sources(self, tensors: Sequence[Tensor]) -> None:
+        for tensor in tensors:
+            piece = tensor if tensor._level is None else tensor._inner
+            if id(tensor) in self.numbers or piece._level is not None or piece._meta.device is not CPU:
+                continue
+            known = self.values.get(ref(piece._storage))
+            # Handles made during the recording have no data, even if their storage has.
+            is_from_outside = known is None or (piece._data is not None and id(piece) not in self.numbers)
+            if is_from_outside and isinstance(piece._storage.memory, np.ndarray):
+                self.add_source(tensor)
+
+    def locate(self, tensor: Tensor) -> tuple[int, int]:
+        self.note_sources((tensor,))
+        return super().locate(tensor)
+
+    def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
+        self.note_sources((source,))
+        for view in views:
+            view._data = None
+
+    def note_producer(self, tensor: Tensor, produce: Callable[[], Any]) -> None:
+        self.producers[self.add_input(tensor._storage, 0)[0]] = produce
+        tensor._data = None
+
+    def note_condition(self, read: Callable[[], Any]) -> None:
+        self.conditions.append((read, read()))
+
+    def note_gradient(self, owner: Tensor) -> None:
+        number = self.arguments.get(id(owner))
+        if number is None:
+            self.note_sources((owner,))
+            number = self.numbers.get(id(owner))
+        if number is not None and number not in self.gradients:
+            self.gradients[number] = None if owner._grad is None else self.add_source(owner._grad)
+
+    def note_backward(self, node: Any, propagates: bool) -> None:
+        """Hooks are Python, and older nodes belong to this call alone."""
+        if node.hooks or (propagates and node.order < self.first_order):
+            self.forbid_replay()
+
+    def forbid_replay(self) -> None:
+        self.can_replay = False
+
+    def before_reading(self, tensor: Tensor) -> None:
+        raise error(
+            RuntimeError,
+            "a static plan cannot read a tensor's value, since its Python does not run again when that changes."
+            " Use `where` in place of a branch, read the value outside, or use `compile` without `static=True`.",
+        )

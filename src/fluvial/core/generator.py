@@ -1,0 +1,70 @@
+"""The state of the counter-based random generator."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import os
+import threading
+from typing import Self
+
+import numpy as np
+
+from fluvial.core.device import CPU, usable
+from fluvial.core.device import device as Device
+from fluvial.core.host import read, share_array
+from fluvial.core.tensor import Tensor
+from fluvial.ir import dtypes
+
+_lock = threading.Lock()
+_epochs = itertools.count()
+
+
+class Generator:
+    """A seed, and a count of the draws made from it.
+
+    An element's random bits are Philox of the seed, the draw's number and the element's position. So they do not
+    depend on threads, on fusion, or on how the tensor is spread over ranks.
+
+    >>> Generator().manual_seed(7).initial_seed()
+    7
+    """
+
+    def __init__(self, device: str | Device = CPU) -> None:
+        self.device = usable(device)
+        self.manual_seed(0)
+
+    def manual_seed(self, seed: int) -> Self:
+        if not -(2**63) <= operator.index(seed) < 2**64:
+            raise ValueError(f"manual_seed: the seed must fit in 64 bits, but got {seed}.")
+        self._seed, self._draws, self._epoch = operator.index(seed) % 2**64, 0, next(_epochs)
+        return self
+
+    def seed(self) -> int:
+        """Seed from the operating system's entropy."""
+        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        return share_array(np.array([self._seed, self._draws], "<u8").view(np.uint8))
+
+    def set_state(self, new_state: Tensor) -> Self:
+        if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
+            raise TypeError("set_state: expected a uint8 tensor, as `get_state` gives.")
+        if new_state.shape != (16,):
+            raise RuntimeError(f"set_state: expected 16 bytes, as `get_state` gives, but got {list(new_state.shape)}.")
+        seed, draws = read(new_state).copy().view("<u8").tolist()
+        self.manual_seed(seed)._draws = draws
+        return self
+
+    def _next_key(self) -> np.ndarray:
+        """The seed and the number of a new draw."""
+        with _lock:
+            self._draws += 1
+            return np.array([self._seed, self._draws - 1], np.uint64).view(np.int64)
+
+
+default_generator = Generator()
+default_generator.seed()

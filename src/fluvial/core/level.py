@@ -1,0 +1,51 @@
+"""Levels: the modes whose tensors wrap other tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fluvial.core.primitive import Call
+    from fluvial.core.tensor import Tensor
+
+
+class Level:
+    """Rewrites a primitive on its own tensors into primitives on the tensors that they wrap.
+
+    Of a call's operands, the one with the deepest level decides. Sharding has depth 0, and each `vmap` or `grad`
+    is deeper than all that began before it. The tape runs at every level, on that level's own tensors.
+    """
+
+    depth: int
+    # False once a transform has returned. Its tensors then stand for the ones that they wrap, or are refused.
+    is_open = True
+    # Whether a view here may be a copy, which must be made again after a write to its base.
+    views_may_copy = False
+
+    def apply(self, call: Call, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        raise NotImplementedError
+
+    def write(self, destination: Tensor, source: Tensor) -> None:
+        """`destination.copy_(source)`, where `destination` belongs to this level."""
+        raise NotImplementedError
+
+    def adopt(self, tensor: Tensor) -> None:
+        """Make a tensor from outside one of this level's, because one of those is being written into it."""
+        raise NotImplementedError
+
+    def unwrap_to_read(self, tensor: Tensor) -> Tensor:
+        """A tensor of a shallower level with the same value."""
+        raise NotImplementedError
+
+    def laid_out_like(self, gradient: Tensor, tensor: Tensor) -> Tensor:
+        """`gradient`, arranged as `tensor` of this level is."""
+        return gradient
+
+    def vary_stream(self, stream: Tensor) -> Tensor:
+        """The number of the random stream that an op draws from inside this transform."""
+        return stream
+
+
+def deeper(a: Level | None, b: Level | None) -> Level | None:
+    return a if b is None or (a is not None and a.depth >= b.depth) else b

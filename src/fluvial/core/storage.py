@@ -1,0 +1,55 @@
+"""The memory that aliasing tensors share."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from fluvial.core.errors import error
+
+
+class Snapshot:
+    """A storage's contents at one moment. It shares the storage's memory until that is written to."""
+
+    __slots__ = ("__weakref__", "memory")
+
+    def __init__(self, memory: Any) -> None:
+        self.memory = memory
+
+
+class Storage:
+    """`memory` is an array of bytes, a Python number, or None while its value is only recorded."""
+
+    __slots__ = ("__weakref__", "memory", "snapshot", "version")
+
+    def __init__(self, memory: Any) -> None:
+        self.memory = memory
+        self.version = 0
+        self.snapshot: weakref.ref[Snapshot] | None = None
+
+    def take_snapshot(self) -> Snapshot:
+        snapshot = self.snapshot and self.snapshot()
+        if snapshot is None:
+            snapshot = Snapshot(self.memory)
+            self.snapshot = weakref.ref(snapshot)
+        return snapshot
+
+    def overlaps(self, other: Storage) -> bool:
+        """Whether two storages share memory, as those made from one NumPy array do."""
+        mine, theirs = self.memory, other.memory
+        return type(mine) is type(theirs) is np.ndarray and np.may_share_memory(mine, theirs)
+
+    def prepare_for_write(self) -> None:
+        if not self.memory.flags.writeable:
+            raise error(RuntimeError, "the tensor's memory is read-only. Clone it first.")
+        if self.snapshot is not None:
+            snapshot, self.snapshot = self.snapshot(), None
+            if snapshot is not None:
+                snapshot.memory = self.memory.copy()
+
+
+def bytes_from(memory: Any, offset: int) -> Any:
+    """What a kernel gets for a tensor that starts `offset` bytes into `memory`."""
+    return memory[offset:] if offset and memory is not None else memory

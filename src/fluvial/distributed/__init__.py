@@ -1,0 +1,1 @@
+"""Global tensors: one logical tensor, spread over the ranks of a job."""

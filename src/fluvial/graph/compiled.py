@@ -1,0 +1,80 @@
+"""`compile`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from fluvial.autograd.nodes import next_order
+from fluvial.autograd.regions import finish_region
+from fluvial.autograd.static import with_static_plans
+from fluvial.compiler.recorder import Recorder
+from fluvial.core.state import state
+from fluvial.nn import Module
+
+_LABEL = "Compiled"
+
+
+def recorded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Run `function`'s Python on every call, and its tensor work as one compiled program."""
+
+    @functools.wraps(function, updated=())
+    def recording(*args: Any, **kwargs: Any) -> Any:
+        if state.recorder is not None:
+            return function(*args, **kwargs)
+        recorder = Recorder(next_order())
+        try:
+            with recorder.active():
+                result = function(*args, **kwargs)
+        except BaseException:
+            recorder.flush()  # what it did before it raised stays done, as it would eagerly
+            raise
+        finish_region(recorder, _LABEL)
+        return result
+
+    return recording
+
+
+def replayed(function: Callable[..., Any]) -> Callable[..., Any]:
+    return with_static_plans(function, _LABEL, otherwise=recorded(function))
+
+
+class CompiledModule(Module):
+    """A module whose calls are compiled. All else is the original's: its parameters, their names and its mode."""
+
+    __slots__ = ("_call", "_original")
+
+    def __init__(self, original: Module, compiler: Callable[[Any], Callable[..., Any]]) -> None:
+        object.__setattr__(self, "__dict__", original.__dict__)
+        object.__setattr__(self, "_original", original)
+        object.__setattr__(self, "_call", compiler(original))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    forward = __call__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+    def __repr__(self) -> str:
+        return f"compile({self._original!r})"
+
+
+def compile(model: Callable[..., Any] | None = None, *, static: bool = False) -> Any:
+    """Fuse the tensor work of a function or module, forward and backward. It works as a decorator too.
+
+    By default its Python runs on every call, so it gives eager's results whatever that does. With `static=True` its
+    Python runs once for each signature: the shapes, strides and dtypes of the tensors, the other arguments, the grad
+    mode and each module's mode. Neither makes new machine code for a new shape.
+
+    >>> compile(lambda x: (x * 2).sum() if x[0] > 0 else x)(flow.ones(3))
+    tensor(6.)
+    """
+    if model is None:
+        return functools.partial(compile, static=static)
+    if not callable(model):
+        raise TypeError(f"compile: expected a function or a module, but got {type(model).__name__}.")
+    compiler = replayed if static else recorded
+    return CompiledModule(model, compiler) if isinstance(model, Module) else compiler(model)

@@ -1,0 +1,9 @@
+"""The functions behind the layers."""
+
+from fluvial.nn.functional.activations import *
+from fluvial.nn.functional.attention import *
+from fluvial.nn.functional.convolution import *
+from fluvial.nn.functional.layers import *
+from fluvial.nn.functional.losses import *
+from fluvial.nn.functional.normalization import *
+from fluvial.nn.functional.pooling import *

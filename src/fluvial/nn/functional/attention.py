@@ -1,0 +1,82 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+
+from fluvial.autograd.static import fused
+from fluvial.core.errors import error
+from fluvial.core.meta import broadcast_shapes
+from fluvial.core.tensor import Tensor, tensor_argument
+from fluvial.ir import dtypes
+from fluvial.nn.functional.layers import dropout
+from fluvial.ops.reductions import peak_of, widened
+from fluvial.primitives.attention import attention, scores
+from fluvial.primitives.logic import choose
+from fluvial.primitives.matmul import check_same_dtype
+
+__all__ = ["scaled_dot_product_attention"]
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`softmax(query @ key.mT * scale + attn_mask) @ value`. A boolean mask says which keys take part.
+
+    A query with no key to attend to gives zeros:
+
+    >>> x = flow.ones(1, 2)
+    >>> scaled_dot_product_attention(x, x, x, flow.tensor([[False]]))
+    tensor([[0., 0.]])
+    """
+    q, k, v = metas = tensor_argument(query), tensor_argument(key), tensor_argument(value)
+    check_same_dtype(*metas)
+    if min(q.ndim, k.ndim, v.ndim) < 2 + enable_gqa or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise error(RuntimeError, f"expected [..., L, E], [..., S, E] and [..., S, F], but got {q}, {k} and {v}.")
+    if not q.dtype.is_floating_point or not 0 <= dropout_p <= 1:
+        raise error(RuntimeError, f"expected floats and a dropout_p in [0, 1], but got {q.dtype} and {dropout_p}.")
+    if enable_gqa:
+        key, value = (_repeat_heads(x, q.shape[-3]) for x in (key, value))
+    operands = [query, key, value]
+    batch = q.shape[:-2]
+    if key.shape[:-2] != batch or value.shape[:-2] != batch:
+        batch = broadcast_shapes(*(x.shape[:-2] for x in operands))
+        operands = [x.expand(*batch, *x.shape[-2:]) for x in operands]
+    if attn_mask is not None:
+        operands.append(_additive(attn_mask, query).expand(*batch, q.shape[-2], k.shape[-2]))
+    scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else float(scale)
+    if dropout_p:
+        return _with_dropout(*(*operands, None)[:4], bool(is_causal), scale, dropout_p)  # type: ignore[arg-type,call-arg]
+    return attention(*operands, attributes=(bool(is_causal), scale))[0]
+
+
+def _repeat_heads(x: Tensor, heads: int) -> Tensor:
+    own = x.shape[-3]
+    if not own or heads % own:
+        raise error(RuntimeError, f"the {heads} query heads cannot be shared evenly among {own} key or value heads.")
+    return x.unsqueeze(-3).expand(*x.shape[:-2], heads // own, -1, -1).flatten(-4, -3)
+
+
+def _additive(mask: Tensor, query: Tensor) -> Tensor:
+    if tensor_argument(mask).dtype is dtypes.bool:
+        return choose(mask, 0.0, -math.inf).to(query.dtype)
+    if mask.dtype not in (query.dtype, dtypes.float32):
+        raise error(RuntimeError, f"attn_mask must be boolean or {query.dtype}, but is {mask.dtype}.")
+    return mask.to(query.dtype)
+
+
+@fused
+def _with_dropout(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float, p: float) -> Tensor:
+    x = scores(widened(q), widened(k), mask, causal, scale)
+    peak = peak_of(x, -1)
+    weights = (x - choose(peak == -math.inf, 0, peak)).exp()
+    total = weights.sum(-1, keepdim=True)
+    return (dropout(weights * (1 / choose(total == 0, 1, total)), p) @ widened(v)).to(q.dtype)

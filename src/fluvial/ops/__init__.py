@@ -1,0 +1,12 @@
+"""Composites: the public functions on tensors, and the methods that are made from them."""
+
+from fluvial.ops.comparison import *
+from fluvial.ops.creation import *
+from fluvial.ops.data import *
+from fluvial.ops.elementwise import *
+from fluvial.ops.indexing import *
+from fluvial.ops.printing import *
+from fluvial.ops.products import *
+from fluvial.ops.random import *
+from fluvial.ops.reductions import *
+from fluvial.ops.shapes import *

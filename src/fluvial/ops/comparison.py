@@ -1,0 +1,196 @@
+"""Comparisons, logic and selection."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from fluvial.core.errors import error, published
+from fluvial.core.tensor import Tensor, method, operand, tensor_argument
+from fluvial.ir import dtypes
+from fluvial.ops.creation import checked_fill
+from fluvial.ops.forms import pointwise, with_out
+from fluvial.primitives.creation import indices_along
+from fluvial.primitives.logic import choose
+
+__all__ = [
+    "allclose", "eq", "equal", "ge", "gt", "isclose", "isfinite", "isinf", "isnan", "le", "logical_and", "logical_not",
+    "logical_or", "lt", "masked_fill", "ne", "tril", "triu", "where",
+]  # fmt: skip
+
+
+def _comparison(name: str, symbol: str, result: str) -> Callable[..., Tensor]:
+    operator = getattr(Tensor, f"__{name}__")
+
+    def compare(input: Tensor, other: Tensor | complex) -> Tensor:
+        tensor_argument(input)
+        return operator(input, operand(other))
+
+    published(compare, name)
+    compare.__doc__ = f"`input {symbol} other`.\n\n>>> flow.{name}(flow.tensor([1]), 2)\ntensor([{result}])\n"
+    return pointwise()(compare)
+
+
+eq, ne = _comparison("eq", "==", "False"), _comparison("ne", "!=", "True")
+lt, le = _comparison("lt", "<", "True"), _comparison("le", "<=", "True")
+gt, ge = _comparison("gt", ">", "False"), _comparison("ge", ">=", "False")
+
+
+def truth(input: Tensor) -> Tensor:
+    return input if tensor_argument(input).dtype is dtypes.bool else input != 0
+
+
+@pointwise()
+def logical_not(input: Tensor) -> Tensor:
+    """Where `input` is zero.
+
+    >>> logical_not(flow.tensor([0, 2]))
+    tensor([ True, False])
+    """
+    return ~truth(input)
+
+
+@pointwise()
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    """Where both are not zero.
+
+    >>> logical_and(flow.tensor([0, 2]), flow.tensor(1))
+    tensor([False,  True])
+    """
+    return truth(input) & truth(other)
+
+
+@pointwise()
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    """Where either is not zero.
+
+    >>> logical_or(flow.tensor([0, 2]), flow.tensor(0))
+    tensor([False,  True])
+    """
+    return truth(input) | truth(other)
+
+
+@method
+def isnan(input: Tensor) -> Tensor:
+    """Which elements are NaN.
+
+    >>> isnan(flow.tensor([math.nan]))
+    tensor([True])
+    """
+    return ne(input, input)
+
+
+@method
+def isinf(input: Tensor) -> Tensor:
+    """Which elements are infinite.
+
+    >>> isinf(flow.tensor([-math.inf]))
+    tensor([True])
+    """
+    return abs(input.detach()) == math.inf if dtypes.is_inexact(tensor_argument(input).dtype) else isnan(input)
+
+
+@method
+def isfinite(input: Tensor) -> Tensor:
+    """Which elements are neither infinite nor NaN.
+
+    >>> isfinite(flow.tensor([1, math.nan]))
+    tensor([ True, False])
+    """
+    return ~(isinf(input) | isnan(input))
+
+
+@method
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Where `|input - other| <= atol + rtol * |other|`.
+
+    >>> isclose(flow.tensor([1.0]), flow.tensor([1.000001]))
+    tensor([True])
+    """
+    if tensor_argument(input).dtype is not tensor_argument(other).dtype:
+        raise error(RuntimeError, f"{input.dtype} does not match {other.dtype}. Convert one with `to`.")
+    if rtol < 0 or atol < 0:
+        raise error(RuntimeError, f"rtol and atol cannot be negative, but got {rtol} and {atol}.")
+    a, b = input.detach() * 1.0, other.detach() * 1.0
+    close = (input == other) | (isfinite(b) & (abs(a - b) <= atol + rtol * abs(b)))
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+@method
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    """Whether `isclose` holds everywhere.
+
+    >>> allclose(flow.ones(2), flow.ones(2))
+    True
+    """
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+@method
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes and all elements are equal.
+
+    >>> equal(flow.ones(2), flow.ones(1))
+    False
+    """
+    return tensor_argument(input).shape == tensor_argument(other).shape and bool((input == other).all())
+
+
+@with_out
+def where(condition: Tensor, input: Tensor | complex, other: Tensor | complex) -> Tensor:
+    """`input` where `condition` holds, and `other` elsewhere.
+
+    >>> where(flow.tensor([True, False]), 1.0, 0)
+    tensor([1., 0.])
+    """
+    return choose(condition, input, other)
+
+
+def _where(input: Tensor, condition: Tensor, other: Tensor | complex) -> Tensor:
+    """This tensor where `condition` holds, and `other` elsewhere."""
+    return where(condition, input, other)
+
+
+method(_where, "where")
+
+
+@pointwise()
+def masked_fill(input: Tensor, mask: Tensor, value: Tensor | complex) -> Tensor:
+    """`input`, with `value` where `mask` holds.
+
+    >>> masked_fill(flow.arange(2), flow.tensor([True, False]), 9)
+    tensor([9, 1])
+    """
+    dtype = tensor_argument(input).dtype
+    if isinstance(value, Tensor) and value.ndim:
+        raise error(RuntimeError, f"`value` must be a number or a 0-d tensor, but is {list(value.shape)}. Use `where`.")
+    value = value if isinstance(value, Tensor) else checked_fill(value, dtype)
+    return choose(mask, value.to(dtype), input)
+
+
+def _above_diagonal(input: Tensor) -> Tensor:
+    if tensor_argument(input).ndim < 2:
+        raise error(RuntimeError, f"expected at least 2 dimensions, but got {input.ndim}.")
+    return indices_along(input, -1) - indices_along(input, -2)
+
+
+@pointwise()
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zero what lies above the given diagonal.
+
+    >>> tril(flow.ones(2, 2))
+    tensor([[1., 0.],
+            [1., 1.]])
+    """
+    return choose(_above_diagonal(input) <= diagonal, input, False)
+
+
+@pointwise()
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zero what lies below the given diagonal.
+
+    >>> triu(flow.ones(2, 2), 1)
+    tensor([[0., 1.],
+            [0., 0.]])
+    """
+    return choose(_above_diagonal(input) >= diagonal, input, False)

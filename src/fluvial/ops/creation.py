@@ -1,0 +1,299 @@
+"""Functions that make tensors of a given shape."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict, Unpack
+
+from fluvial.core.device import device as Device
+from fluvial.core.device import usable
+from fluvial.core.errors import error
+from fluvial.core.meta import checked_sizes
+from fluvial.core.promotion import default_of, get_default_dtype
+from fluvial.core.tensor import Tensor, blank, method, operand, tensor_argument
+from fluvial.distributed.conversion import global_blank, laid_out
+from fluvial.ir import dtypes
+from fluvial.ir.dtypes import Kind
+from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.forms import with_out
+from fluvial.primitives import creation
+from fluvial.primitives.creation import blank_like, flat_indices, indices_along
+from fluvial.primitives.methods.conversion import MemoryFormat, order_for
+from fluvial.primitives.mutation import write
+
+__all__ = [
+    "arange",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
+
+
+class Options(TypedDict, total=False):
+    """What every factory takes. `placement` with `sbp` makes a global tensor, in place of `device`."""
+
+    dtype: DType | None
+    device: str | Device | None
+    requires_grad: bool
+    placement: Any
+    sbp: Any
+
+
+# Gives a tensor like its first argument, in the dtype that is its second.
+Maker = Callable[[Tensor, DType], Tensor]
+
+
+def checked_dtype(dtype: DType | None, default: DType) -> DType:
+    if dtype is not None and not isinstance(dtype, DType):
+        raise error(TypeError, f"dtype must be a fluvial.dtype, such as fluvial.float32, but got {dtype!r}.")
+    return dtype or default
+
+
+def check_options(options: Options) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise error(TypeError, f"got an unexpected keyword argument {unknown.pop()!r}.")
+    if options.get("placement") is not None and options.get("device") is not None:
+        raise error(TypeError, "got both `device` and `placement`. A placement names its own devices.")
+
+
+def made(make: Maker, like: Tensor | tuple[int, ...], default_dtype: DType, options: Options) -> Tensor:
+    """Apply a factory's options around `make`. `like` is a shape, or a tensor to take after."""
+    check_options(options)
+    placement, sbp, device = options.get("placement"), options.get("sbp"), options.get("device")
+    is_global = placement is not None or sbp is not None
+    if is_global:
+        like = global_blank(like.shape if isinstance(like, Tensor) else like, placement, sbp)
+    elif not isinstance(like, Tensor):
+        like = blank(like, usable(device))
+    elif device is not None and usable(device) is not like.device:
+        like = blank(like._meta.shape, usable(device))
+    result = make(like, checked_dtype(options.get("dtype"), default_dtype))
+    if is_global:
+        result = laid_out(result, placement, sbp)
+    return result.requires_grad_() if options.get("requires_grad") else result
+
+
+def checked_fill(value: Any, dtype: DType) -> Tensor:
+    """A number as an operand, if `dtype` can hold it."""
+    if isinstance(value, Tensor):
+        value = value.item()
+    number = operand(value)
+    if dtype._kind is Kind.INTEGER:
+        bits = 8 * dtype.itemsize
+        # As in C, a negative number wraps into an unsigned type.
+        low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if dtype.is_signed else (1 - 2**bits, 2**bits)
+        fits = not value.imag and low <= value.real < high
+    else:
+        fits = not dtype.is_floating_point or not value.imag
+    if not fits:
+        raise error(RuntimeError, f"{value} cannot be converted to {dtype} without overflow.")
+    return number
+
+
+def _filler(value: Any, memory_format: MemoryFormat | None = MemoryFormat.contiguous_format) -> Maker:
+    def fill(like: Tensor, dtype: DType) -> Tensor:
+        return creation.full_like(like, checked_fill(value, dtype), attributes=(dtype, order_for(like, memory_format)))
+
+    return fill
+
+
+def shape_of(sizes: Sequence[Any], size: Sequence[int] | None) -> tuple[int, ...]:
+    """The shape in a call such as `f(2, 3)`, `f((2, 3))` or `f(size=(2, 3))`."""
+    if bool(sizes) == (size is not None):
+        raise error(TypeError, "expected the size once, as integers or as a sequence of them.")
+    return checked_sizes(sizes or [size])
+
+
+@with_out
+def full(size: Sequence[int], fill_value: complex, **options: Unpack[Options]) -> Tensor:
+    """A tensor filled with one number, whose kind gives the dtype.
+
+    >>> full((2,), 7)
+    tensor([7, 7])
+    """
+    return made(_filler(fill_value), checked_sizes([size]), default_of(operand(fill_value).dtype._kind), options)
+
+
+@with_out
+def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of zeros.
+
+    >>> zeros(2)
+    tensor([0., 0.])
+    """
+    return made(_filler(0), shape_of(sizes, size), get_default_dtype(), options)
+
+
+@with_out
+def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of ones.
+
+    >>> ones(2, dtype=flow.bool)
+    tensor([True, True])
+    """
+    return made(_filler(1), shape_of(sizes, size), get_default_dtype(), options)
+
+
+@with_out
+def empty(
+    *sizes: Any,
+    size: Sequence[int] | None = None,
+    memory_format: MemoryFormat = MemoryFormat.contiguous_format,
+    **options: Unpack[Options],
+) -> Tensor:
+    """A tensor whose values are not to be relied on.
+
+    >>> empty(2, 3).shape
+    fluvial.Size([2, 3])
+    """
+    return made(_filler(0, memory_format), shape_of(sizes, size), get_default_dtype(), options)
+
+
+def full_like(
+    input: Tensor, fill_value: complex, *, memory_format: MemoryFormat | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """A tensor like `input`, filled with one number.
+
+    >>> full_like(flow.arange(2), 0.5)
+    tensor([0, 0])
+    """
+    return made(_filler(fill_value, memory_format), input, tensor_argument(input).dtype, options)
+
+
+def zeros_like(input: Tensor, *, memory_format: MemoryFormat | None = None, **options: Unpack[Options]) -> Tensor:
+    """Zeros, like `input`.
+
+    >>> zeros_like(flow.arange(2))
+    tensor([0, 0])
+    """
+    return full_like(input, 0, memory_format=memory_format, **options)
+
+
+def ones_like(input: Tensor, *, memory_format: MemoryFormat | None = None, **options: Unpack[Options]) -> Tensor:
+    """Ones, like `input`.
+
+    >>> ones_like(flow.arange(2))
+    tensor([1, 1])
+    """
+    return full_like(input, 1, memory_format=memory_format, **options)
+
+
+def empty_like(input: Tensor, *, memory_format: MemoryFormat | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor like `input`, whose values are not to be relied on.
+
+    >>> empty_like(flow.arange(2)).dtype
+    fluvial.int64
+    """
+    return full_like(input, 0, memory_format=memory_format, **options)
+
+
+def shaped_like(input: Tensor, shape: Sequence[int]) -> Tensor:
+    """Something to make tensors like: it has `shape`, and is batched or global if `input` is."""
+    return blank_like(input, attributes=(tuple(shape),))
+
+
+@method
+def new_full(input: Tensor, size: Sequence[int], fill_value: complex, **options: Unpack[Options]) -> Tensor:
+    """`full`, with this tensor's dtype and device."""
+    return made(_filler(fill_value), shaped_like(input, checked_sizes([size])), input.dtype, options)
+
+
+@method
+def new_zeros(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """`zeros`, with this tensor's dtype and device."""
+    return new_full(input, shape_of(sizes, size), 0, **options)
+
+
+@method
+def new_ones(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """`ones`, with this tensor's dtype and device."""
+    return new_full(input, shape_of(sizes, size), 1, **options)
+
+
+method(new_zeros, "new_empty")
+
+
+@with_out
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+    """Numbers from `start` up to, but not including, `end`. A lone argument is the end.
+
+    >>> arange(1, 2.5, 0.5)
+    tensor([1.0000, 1.5000, 2.0000])
+    """
+    bounds = (0, start, step) if end is None else (start, end, step)
+    start, end, step = (operand(bound).item() for bound in bounds) if _has_tensor(bounds) else bounds
+    if not all(isinstance(bound, numbers.Real) for bound in (start, end, step)):
+        raise error(TypeError, f"expected real numbers, but got {bounds}.")
+    if not step or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
+        raise error(RuntimeError, f"a step of {step} never leads from {start} to {end}.")
+    is_whole = all(isinstance(bound, numbers.Integral) for bound in (start, end, step))
+    count = -((start - end) // step) if is_whole else math.ceil((end - start) / step)
+
+    def count_up(like: Tensor, dtype: DType) -> Tensor:
+        values = flat_indices(like) if is_whole else flat_indices(like).to(dtypes.float64)
+        return (values if (start, step) == (0, 1) else values * step + start).to(dtype)
+
+    return made(count_up, (int(count),), dtypes.int64 if is_whole else get_default_dtype(), options)
+
+
+def _has_tensor(values: Sequence[Any]) -> bool:
+    return any(isinstance(value, Tensor) for value in values)
+
+
+@with_out
+def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -> Tensor:
+    """`steps` evenly spaced numbers, from `start` to `end` exactly.
+
+    >>> linspace(0, 1, 3)
+    tensor([0.0000, 0.5000, 1.0000])
+    """
+
+    def space(like: Tensor, dtype: DType) -> Tensor:
+        index, step = flat_indices(like).to(dtypes.float64), (end - start) / max(steps - 1, 1)
+        from_start = index * step + start
+        return from_start.where(index < max(steps // 2, 1), end - (steps - 1 - index) * step).to(dtype)
+
+    return made(space, checked_sizes([steps]), get_default_dtype(), options)
+
+
+@with_out
+def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+    """The identity matrix.
+
+    >>> eye(1, 2)
+    tensor([[1., 0.]])
+    """
+
+    def diagonal(like: Tensor, dtype: DType) -> Tensor:
+        return (indices_along(like, 0) == indices_along(like, 1)).to(dtype)
+
+    return made(diagonal, checked_sizes((n, n if m is None else m)), get_default_dtype(), options)
+
+
+@method
+def copy_(input: Tensor, other: Tensor, non_blocking: bool = False) -> Tensor:
+    """Write `other`, broadcast and converted, into this tensor."""
+    return write(input, operand(other))
+
+
+@method
+def fill_(input: Tensor, value: Any) -> Tensor:
+    """Set every element to a number, or to the value of a 0-d tensor."""
+    if isinstance(value, Tensor) and value.ndim:
+        raise error(RuntimeError, f"expected a number or a 0-d tensor, but got {list(value.shape)}. Use `copy_`.")
+    return write(input, value if isinstance(value, Tensor) else checked_fill(value, input.dtype))
+
+
+@method
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return fill_(input, 0)

@@ -1,0 +1,194 @@
+"""Tensors from Python and NumPy data, and conversions between dtypes."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import numpy as np
+
+from fluvial.backends.allocator import allocate
+from fluvial.core.device import device as Device
+from fluvial.core.device import usable
+from fluvial.core.errors import error, published
+from fluvial.core.host import share_array
+from fluvial.core.meta import Size
+from fluvial.core.promotion import default_of, get_default_dtype
+from fluvial.core.state import state
+from fluvial.core.tensor import Tensor, method, tensor_argument
+from fluvial.distributed.conversion import from_whole
+from fluvial.ir import dtypes
+from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.creation import Options, check_options, checked_dtype, empty
+from fluvial.primitives.methods.conversion import MemoryFormat
+
+__all__ = ["as_tensor", "from_numpy", "is_complex", "is_floating_point", "is_tensor", "numel", "tensor"]
+
+
+def _as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
+    """`data` as an array, and the dtype that it should have."""
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise error(ValueError, "the nested sequences have different lengths. Make them rectangular.") from None
+    if array.dtype.newbyteorder("=") not in dtypes.BY_NUMPY:
+        if array.dtype == object and all(isinstance(item, int) for item in array.flat):
+            raise error(ValueError, "an integer overflows int64. Pass floats instead.")
+        raise error(TypeError, f"expected numbers, but got data of {array.dtype}.")
+    natural = dtypes.BY_NUMPY[array.dtype.newbyteorder("=")]
+    if dtype is None and dtypes.is_inexact(natural):
+        first = data
+        while isinstance(first, list | tuple) and first:
+            first = first[0]
+        if not isinstance(first, np.ndarray | np.generic | Tensor):  # Python's floats have no width of their own
+            natural = default_of(natural._kind)
+    wanted = checked_dtype(dtype, natural)
+    if wanted._kind is dtypes.Kind.INTEGER and array.size and not isinstance(data, np.ndarray):
+        limits = np.iinfo(wanted._numpy)
+        if not (array.min() >= (limits.min if wanted.is_signed else -limits.max) and array.max() <= limits.max):
+            raise error(RuntimeError, f"a value cannot be converted to {wanted} without overflow.")
+    return array, wanted
+
+
+def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+    """A copy of `data`: a number, nested sequences, an array or a tensor.
+
+    With `placement` and `sbp`, every rank passes the whole value.
+
+    >>> tensor([[1, 2.5]])
+    tensor([[1.0000, 2.5000]])
+    """
+    check_options(options)
+    if isinstance(data, Tensor):
+        result = data.detach().to(options.get("dtype") or data.dtype, copy=True)
+    else:
+        array, dtype = _as_array(data, options.get("dtype"))
+        copied = allocate(array.size * dtype.itemsize).view(dtype._numpy).reshape(array.shape)
+        with np.errstate(all="ignore"):
+            copied[...] = array.real if array.dtype.kind == "c" and dtype.is_floating_point else array
+        result = share_array(copied)
+        if state.recorder is not None and state.recorder.is_static:
+            result = result.clone()  # each replay needs its own
+    if options.get("placement") is not None or options.get("sbp") is not None:
+        result = from_whole(result, options.get("placement"), options.get("sbp"))
+    elif options.get("device") is not None:
+        result = result.to(usable(options["device"]))
+    return result.requires_grad_() if options.get("requires_grad") else result
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: str | Device | None = None) -> Tensor:
+    """`data` as a tensor, sharing its memory and history where that is possible.
+
+    >>> x = flow.ones(1)
+    >>> as_tensor(x) is x
+    True
+    """
+    if isinstance(data, np.ndarray):
+        data = share_array(data)
+    return data.to(device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+
+
+def from_numpy(ndarray: np.ndarray, /) -> Tensor:
+    """A tensor on the array's own memory.
+
+    >>> array = np.zeros(2)
+    >>> _ = from_numpy(array).add_(1)
+    >>> array
+    array([1., 1.])
+    """
+    if not isinstance(ndarray, np.ndarray):
+        raise error(TypeError, f"expected a NumPy array, but got {type(ndarray).__name__}. Use `tensor`.")
+    return share_array(ndarray)
+
+
+@method
+def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
+    """`tensor`, with this tensor's dtype and device."""
+    defaults: Options = {"dtype": input.dtype, "device": input.device}
+    return tensor(data, **(defaults | options))
+
+
+def _construct(cls: type[Tensor], *args: Any) -> Tensor:
+    """`Tensor(2, 3)` is `empty(2, 3)`, `Tensor([2, 3])` holds those numbers, and `Tensor(x)` is a view of `x`."""
+    if len(args) == 1 and isinstance(args[0], Tensor):
+        result = args[0].view(args[0].shape)
+    elif len(args) == 1 and not isinstance(args[0], numbers.Number | Size):
+        result = tensor(args[0], dtype=get_default_dtype())
+    else:
+        result = empty(*args or (0,))
+    result.__class__ = cls
+    return result
+
+
+method(staticmethod(_construct), "__new__")
+
+
+def is_tensor(obj: Any, /) -> bool:
+    """Whether `obj` is a tensor.
+
+    >>> is_tensor([1])
+    False
+    """
+    return isinstance(obj, Tensor)
+
+
+@method
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a real floating-point one.
+
+    >>> is_floating_point(flow.arange(2))
+    False
+    """
+    return tensor_argument(input).dtype.is_floating_point
+
+
+@method
+def is_complex(input: Tensor) -> bool:
+    """Whether the dtype is a complex one.
+
+    >>> is_complex(tensor(1j))
+    True
+    """
+    return tensor_argument(input).dtype.is_complex
+
+
+def numel(input: Tensor) -> int:
+    """The number of elements.
+
+    >>> numel(flow.ones(2, 3))
+    6
+    """
+    return tensor_argument(input).numel
+
+
+@method
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """This tensor with the dtype and device of `other`."""
+    return input.to(other)
+
+
+def _converter(name: str, destination: DType | str) -> Callable[..., Tensor]:
+    def convert(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+        return input.to(destination, memory_format=memory_format)
+
+    published(convert, name)
+    convert.__doc__ = f"`self.to({destination!r})`."
+    return convert
+
+
+for _name, _destination in {
+    "bool": dtypes.bool,
+    "byte": dtypes.uint8,
+    "char": dtypes.int8,
+    "short": dtypes.int16,
+    "int": dtypes.int32,
+    "long": dtypes.int64,
+    "half": dtypes.float16,
+    "bfloat16": dtypes.bfloat16,
+    "float": dtypes.float32,
+    "double": dtypes.float64,
+    "cpu": "cpu",
+    "cuda": "cuda",
+}.items():
+    method(_converter(_name, _destination))  # type: ignore[arg-type]

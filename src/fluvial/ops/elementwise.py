@@ -1,0 +1,256 @@
+"""Pointwise maths."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from fluvial.core.dispatch import unary
+from fluvial.core.errors import error, published
+from fluvial.core.tensor import Tensor, operand, tensor_argument
+from fluvial.ir import dtypes
+from fluvial.ops.data import tensor
+from fluvial.ops.forms import in_place, op, pointwise
+from fluvial.primitives import arithmetic, transcendental
+from fluvial.primitives.logic import choose
+from fluvial.primitives.pointwise import Pointwise
+
+__all__ = [
+    "abs", "add", "addcdiv", "addcmul", "ceil", "clamp", "conj", "cos", "div", "erf", "exp", "expm1", "floor",
+    "floor_divide", "lerp", "log", "log1p", "maximum", "minimum", "mul", "neg", "pow", "reciprocal", "relu", "remainder",
+    "rsqrt", "sigmoid", "sign", "sin", "sqrt", "square", "sub", "tanh", "trunc",
+]  # fmt: skip
+
+
+def _function(name: str, primitive: Pointwise, meaning: str, given: str, result: str) -> Callable[..., Tensor]:
+    """The op that is just a unary primitive. Its docstring's example shows that `given` becomes `result`."""
+    function = unary(primitive)
+    published(function, name)
+    function.__module__ = __name__
+    function.__doc__ = f"{meaning} of each element.\n\n>>> flow.{name}(flow.tensor([{given}]))\ntensor([{result}])\n"
+    return op(in_place(function, primitive))
+
+
+abs = _function("abs", arithmetic.absolute, "The magnitude", "-2", "2")
+neg = _function("neg", arithmetic.negate, "The negative", "-2", "2")
+sign = _function("sign", arithmetic.sign, "The sign", "-2, 0", "-1,  0")
+floor = _function("floor", arithmetic.floor, "The floor", "-1.5", "-2.")
+trunc = _function("trunc", arithmetic.truncate, "The whole part", "-1.5", "-1.")
+relu = _function("relu", arithmetic.relu, "The positive part", "-1, 2", "0, 2")
+sqrt = _function("sqrt", transcendental.sqrt, "The square root", "4", "2.")
+rsqrt = _function("rsqrt", transcendental.rsqrt, "The reciprocal square root", "4", "0.5000")
+exp = _function("exp", transcendental.exp, "The exponential", "1", "2.7183")
+expm1 = _function("expm1", transcendental.expm1, "The exponential, less 1,", "1e-10", "1.0000e-10")
+log = _function("log", transcendental.log, "The natural logarithm", "0", "-inf")
+log1p = _function("log1p", transcendental.log1p, "The logarithm of 1 plus the value", "1e-10", "1.0000e-10")
+tanh = _function("tanh", transcendental.tanh, "The hyperbolic tangent", "1", "0.7616")
+sigmoid = _function("sigmoid", transcendental.sigmoid, "The logistic function", "0", "0.5000")
+erf = _function("erf", transcendental.erf, "The error function", "1", "0.8427")
+sin = _function("sin", transcendental.sin, "The sine", "1", "0.8415")
+cos = _function("cos", transcendental.cos, "The cosine", "1", "0.5403")
+
+
+def _tensors(input: Any, other: Any) -> tuple[Tensor, Tensor]:
+    """Two operands, of which one at least is a real tensor, so that the result is one."""
+    a, b = operand(input), operand(other)
+    if a._meta.is_number and b._meta.is_number:
+        a = tensor(input)
+    return a, b
+
+
+def _scaled(other: Tensor, alpha: Any, input: Tensor) -> Tensor:
+    if type(alpha) is int and alpha == 1:
+        return other
+    if isinstance(alpha, float | complex) and not (dtypes.is_inexact(input.dtype) or dtypes.is_inexact(other.dtype)):
+        raise error(RuntimeError, f"alpha must be an integer for integer tensors, but got {alpha}.")
+    return other * alpha
+
+
+@pointwise(arithmetic.add)
+def add(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1) -> Tensor:
+    """`input + alpha * other`.
+
+    >>> add(flow.tensor([1, 2]), 0.5, alpha=2)
+    tensor([2., 3.])
+    """
+    a, b = _tensors(input, other)
+    return a + _scaled(b, alpha, a)
+
+
+@pointwise(arithmetic.subtract)
+def sub(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1) -> Tensor:
+    """`input - alpha * other`.
+
+    >>> sub(flow.tensor([1, 2]), 1, alpha=2)
+    tensor([-1,  0])
+    """
+    a, b = _tensors(input, other)
+    return a - _scaled(b, alpha, a)
+
+
+@pointwise(arithmetic.multiply)
+def mul(input: Tensor | complex, other: Tensor | complex) -> Tensor:
+    """`input * other`.
+
+    >>> mul(flow.tensor([1, 2]), 3)
+    tensor([3, 6])
+    """
+    return arithmetic.multiply(*_tensors(input, other))
+
+
+@pointwise(arithmetic.divide)
+def div(input: Tensor | complex, other: Tensor | complex, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`, exact or rounded by "floor" or "trunc".
+
+    >>> div(flow.tensor([-7]), 2, rounding_mode="trunc")
+    tensor([-3])
+    """
+    a, b = _tensors(input, other)
+    if rounding_mode is None:
+        return a / b
+    if rounding_mode == "floor":
+        return a // b
+    if rounding_mode != "trunc":
+        raise error(RuntimeError, f"rounding_mode must be None, 'trunc' or 'floor', but got {rounding_mode!r}.")
+    if a.dtype.is_floating_point or b.dtype.is_floating_point:
+        return trunc(a / b)
+    return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
+
+
+@pointwise()
+def floor_divide(input: Tensor | float, other: Tensor | float) -> Tensor:
+    """`input // other`.
+
+    >>> floor_divide(flow.tensor([-7]), 2)
+    tensor([-4])
+    """
+    return arithmetic.floor_divide(*_tensors(input, other))
+
+
+@pointwise()
+def remainder(input: Tensor | float, other: Tensor | float) -> Tensor:
+    """`input % other`, which has the sign of `other`.
+
+    >>> remainder(flow.tensor([-7]), 2)
+    tensor([1])
+    """
+    return arithmetic.remainder(*_tensors(input, other))
+
+
+@pointwise()
+def pow(input: Tensor | complex, exponent: Tensor | complex) -> Tensor:
+    """`input ** exponent`.
+
+    >>> pow(2, flow.tensor([3]))
+    tensor([8])
+    """
+    return _tensors(input, exponent)[0] ** exponent
+
+
+@pointwise()
+def square(input: Tensor) -> Tensor:
+    """The square of each element.
+
+    >>> square(flow.tensor([3]))
+    tensor([9])
+    """
+    return input.long() if tensor_argument(input).dtype is dtypes.bool else input * input
+
+
+@pointwise()
+def reciprocal(input: Tensor) -> Tensor:
+    """`1 / input`.
+
+    >>> reciprocal(flow.tensor([4]))
+    tensor([0.2500])
+    """
+    tensor_argument(input)
+    return 1 / input
+
+
+@pointwise()
+def ceil(input: Tensor) -> Tensor:
+    """The ceiling of each element.
+
+    >>> ceil(flow.tensor([-1.5]))
+    tensor([-1.])
+    """
+    return -floor(neg(input))
+
+
+@op
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugate. A real tensor is returned as it is.
+
+    >>> conj(flow.tensor([1j]))
+    tensor([0.-1.j])
+    """
+    return arithmetic.conjugate(input) if tensor_argument(input).dtype.is_complex else input
+
+
+@op
+def minimum(input: Tensor, other: Tensor) -> Tensor:
+    """The smaller of each pair, or NaN if either is. At a tie, each gets half of the gradient.
+
+    >>> minimum(flow.tensor([1, 5]), flow.tensor(2.5))
+    tensor([1.0000, 2.5000])
+    """
+    return arithmetic.minimum(input, other)
+
+
+@op
+def maximum(input: Tensor, other: Tensor) -> Tensor:
+    """The larger of each pair, or NaN if either is. At a tie, each gets half of the gradient.
+
+    >>> maximum(flow.tensor([1, 5]), flow.tensor(2.5))
+    tensor([2.5000, 5.0000])
+    """
+    return arithmetic.maximum(input, other)
+
+
+@pointwise()
+def clamp(input: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    """Limit each element to [min, max]. An element that lies on a bound keeps its gradient.
+
+    >>> clamp(flow.arange(4), 1, 2)
+    tensor([1, 1, 2, 2])
+    """
+    tensor_argument(input)
+    if min is None and max is None:
+        raise error(RuntimeError, "at least one of `min` and `max` must be given.")
+    if min is not None:
+        input = choose((input >= min) | (input != input), input, min)
+    return input if max is None else choose((input <= max) | (input != input), input, max)
+
+
+@pointwise()
+def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
+    """`input + weight * (end - input)`, which is exactly `end` for a weight of 1.
+
+    >>> lerp(flow.tensor([0.0]), flow.tensor([8.0]), 0.25)
+    tensor([2.])
+    """
+    if tensor_argument(input).dtype is not tensor_argument(end).dtype:
+        raise error(RuntimeError, f"`input` is {input.dtype}, but `end` is {end.dtype}. Convert one with `to`.")
+    gap, weight = end - input, operand(weight)
+    return choose(abs(weight) < 0.5, input + weight * gap, end - gap * (1 - weight))
+
+
+@pointwise()
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`.
+
+    >>> addcmul(flow.ones(1), flow.tensor([2.0]), flow.tensor([3.0]), value=2)
+    tensor([13.])
+    """
+    return add(input, mul(mul(tensor1, value), tensor2))
+
+
+@pointwise()
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`.
+
+    >>> addcdiv(flow.ones(1), flow.tensor([3.0]), flow.tensor([2.0]), value=2)
+    tensor([4.])
+    """
+    return add(input, div(mul(tensor1, value), tensor2))

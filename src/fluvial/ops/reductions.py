@@ -1,0 +1,288 @@
+"""Reductions, and the softmax."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from fluvial.autograd.static import fused
+from fluvial.core.errors import error
+from fluvial.core.meta import Meta, checked_dim
+from fluvial.core.tensor import Tensor, tensor_argument
+from fluvial.ir import dtypes
+from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.comparison import truth
+from fluvial.ops.creation import checked_dtype
+from fluvial.ops.elementwise import maximum, minimum
+from fluvial.ops.forms import op
+from fluvial.primitives.creation import flat_indices, indices_along
+from fluvial.primitives.logic import choose
+from fluvial.primitives.reductions import Reduction, max_, min_, sum_
+
+__all__ = [
+    "all", "amax", "amin", "any", "argmax", "argmin", "log_softmax", "logsumexp", "max", "mean", "min", "softmax", "std",
+    "sum", "var",
+]  # fmt: skip
+
+Dims: TypeAlias = int | Sequence[int] | None
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _dims(meta: Meta, dim: Dims) -> tuple[int, ...]:
+    """The reduced dimensions, counted from the back. None, or none, means all."""
+    ndim = meta.ndim
+    if dim is None or (isinstance(dim, tuple | list) and not dim):
+        return tuple(range(-ndim, 0))
+    dims = sorted([checked_dim(one, ndim) - ndim for one in (dim if isinstance(dim, tuple | list) else [dim])])  # type: ignore[arg-type]
+    if len(set(dims)) < len(dims):
+        raise error(RuntimeError, f"a dimension appears more than once in {dim}.")
+    return tuple(dims) if ndim else ()
+
+
+def _count(input: Tensor, dim: Dims) -> int:
+    return math.prod([input._meta.shape[one] for one in _dims(input._meta, dim)])
+
+
+def widened(input: Tensor) -> Tensor:
+    """16-bit floats as float32, for a composite that should round only its result."""
+    dtype = dtypes.widened(input._meta.dtype)
+    return input if dtype is input._meta.dtype else input.to(dtype)
+
+
+def check_inexact(dtype: DType) -> None:
+    if not dtypes.is_inexact(dtype):
+        raise error(RuntimeError, f"expected a floating-point dtype, but got {dtype}. Convert it with `float()`.")
+
+
+@op
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The sum along `dim`. Integers and booleans add up in int64.
+
+    >>> sum(flow.tensor([[True, True], [False, True]]), 1)
+    tensor([2, 1])
+    """
+    meta = tensor_argument(input)
+    dtype = checked_dtype(dtype, meta.dtype if dtypes.is_inexact(meta.dtype) else dtypes.int64)
+    return sum_(input, attributes=(_dims(meta, dim), bool(keepdim), dtype))
+
+
+@op
+@fused
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The mean along `dim`.
+
+    >>> mean(flow.tensor([1.0, 2.0]))
+    tensor(1.5000)
+    """
+    dtype = checked_dtype(dtype, tensor_argument(input).dtype)
+    check_inexact(dtype)
+    return (sum(input, dim, keepdim, dtype=dtypes.widened(dtype)) / _count(input, dim)).to(dtype)
+
+
+@op
+@fused
+def var(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float = 1
+) -> Tensor:
+    """The variance along `dim`: the sum of squared deviations, over the count less `correction`.
+
+    >>> var(flow.tensor([1.0, 3.0]), correction=0)
+    tensor(1.)
+    """
+    check_inexact(tensor_argument(input).dtype)
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    x = widened(input)
+    deviations = x - mean(x, dim, keepdim=True)
+    deviations = abs(deviations) if x.dtype.is_complex else deviations
+    freedom = builtins.max(_count(x, dim) - (correction if unbiased is None else unbiased), 0)
+    return (sum(deviations * deviations, dim, keepdim) / freedom).to(dtypes.real_part(input.dtype))
+
+
+@op
+@fused
+def std(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float = 1
+) -> Tensor:
+    """The square root of `var`. Where it is 0, so is its gradient.
+
+    >>> std(flow.tensor([1.0, 5.0]), correction=0)
+    tensor(2.)
+    """
+    tensor_argument(input)
+    variance = var(widened(input), dim, unbiased, keepdim, correction=correction)
+    return choose(variance == 0, 0, choose(variance == 0, 1, variance).sqrt()).to(dtypes.real_part(input.dtype))
+
+
+def _extreme(primitive: Reduction, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    meta = tensor_argument(input)
+    if not _count(input, dim):
+        kind = RuntimeError if dim is None or dim == () else IndexError
+        raise error(kind, f"a tensor of shape {list(meta.shape)} has no elements along dim={dim} to choose from.")
+    return primitive(input, attributes=(_dims(meta, dim), bool(keepdim), meta.dtype))
+
+
+@op
+def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    """The largest value along `dim`. Ties share the gradient.
+
+    >>> amax(flow.tensor([[1, 5], [7, 2]]), 1)
+    tensor([5, 7])
+    """
+    return _extreme(max_, input, dim, keepdim)
+
+
+@op
+def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    """The smallest value along `dim`. Ties share the gradient.
+
+    >>> amin(flow.tensor([[1, 5], [7, 2]]), 1)
+    tensor([1, 2])
+    """
+    return _extreme(min_, input, dim, keepdim)
+
+
+@fused
+def _first_extreme(primitive: Reduction, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    if not _count(input, dim):
+        raise error(IndexError, f"a tensor of shape {list(input.shape)} has no elements along dim={dim}.")
+    x = input.detach()
+    is_extreme = (x == _extreme(primitive, x, dim, True)) | (x != x)
+    indices = flat_indices(x) if dim is None else indices_along(x, checked_dim(dim, x.ndim))
+    return amin(choose(is_extreme, indices, x.numel()), dim, keepdim)
+
+
+@op
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first largest value, or of the first NaN.
+
+    >>> argmax(flow.tensor([1, 5, 5]))
+    tensor(1)
+    """
+    tensor_argument(input)
+    return _first_extreme(max_, input, dim, keepdim)
+
+
+@op
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first smallest value, or of the first NaN.
+
+    >>> argmin(flow.tensor([5, 1, 1]))
+    tensor(1)
+    """
+    tensor_argument(input)
+    return _first_extreme(min_, input, dim, keepdim)
+
+
+def _picked(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
+    values = input.gather(dim, indices)
+    return ValuesAndIndices(values, indices) if keepdim else ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
+
+
+@op
+def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+    """The largest element; with `dim`, the largest along it and their indices; with a tensor, `maximum`.
+
+    >>> max(flow.tensor([[1, 5], [7, 2]]), 1).indices
+    tensor([1, 0])
+    """
+    if isinstance(dim, Tensor):
+        return maximum(input, dim)
+    return amax(input, keepdim=keepdim) if dim is None else _picked(input, dim, argmax(input, dim, True), keepdim)
+
+
+@op
+def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+    """The smallest element; with `dim`, the smallest along it and their indices; with a tensor, `minimum`.
+
+    >>> min(flow.tensor([[1, 5], [7, 2]]))
+    tensor(1)
+    """
+    if isinstance(dim, Tensor):
+        return minimum(input, dim)
+    return amin(input, keepdim=keepdim) if dim is None else _picked(input, dim, argmin(input, dim, True), keepdim)
+
+
+def _logical(primitive: Reduction, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    dims = () if isinstance(dim, tuple | list) and not dim else _dims(tensor_argument(input), dim)
+    result = primitive(truth(input), attributes=(dims, bool(keepdim), dtypes.bool))
+    return result.to(dtypes.uint8) if input.dtype is dtypes.uint8 else result
+
+
+@op
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether some element along `dim` is not zero.
+
+    >>> any(flow.tensor([0, 2]))
+    tensor(True)
+    """
+    return _logical(max_, input, dim, keepdim)
+
+
+@op
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether no element along `dim` is zero.
+
+    >>> all(flow.tensor([]))
+    tensor(True)
+    """
+    return _logical(min_, input, dim, keepdim)
+
+
+def peak_of(x: Tensor, dim: Dims) -> Tensor:
+    """A shift that keeps `exp` from overflowing. It cancels in the result, so it needs no gradient."""
+    return max_(x.detach(), attributes=(_dims(x._meta, dim), True, x.dtype))
+
+
+@op
+@fused
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))` along `dim`, without overflow.
+
+    >>> logsumexp(flow.tensor([1000.0, 1000.0]), 0)
+    tensor(1000.6932)
+    """
+    input = input if dtypes.is_inexact(tensor_argument(input).dtype) else input * 1.0
+    x = widened(input)
+    peak = peak_of(x, dim)
+    peak = choose(abs(peak) == math.inf, 0, peak)
+    result = (sum((x - peak).exp(), dim, True).log() + peak).to(input.dtype)
+    return result if keepdim else result.squeeze(_dims(x._meta, dim))
+
+
+def _shifted(input: Tensor, dim: int, dtype: DType | None) -> tuple[Tensor, DType]:
+    dtype = checked_dtype(dtype, tensor_argument(input).dtype)
+    check_inexact(dtype)
+    x = widened(input.to(dtype))
+    return x - peak_of(x, checked_dim(dim, x.ndim)), dtype
+
+
+@op
+@fused
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """Turn scores into probabilities along `dim`.
+
+    >>> softmax(flow.tensor([1000.0, 1000.0]), 0)
+    tensor([0.5000, 0.5000])
+    """
+    shifted, dtype = _shifted(input, dim, dtype)
+    weights = shifted.exp()
+    return (weights * (1 / sum(weights, dim, keepdim=True))).to(dtype)
+
+
+@op
+@fused
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """Turn scores into log-probabilities along `dim`. Large scores do not overflow:
+
+    >>> log_softmax(flow.tensor([1000.0, 1000.0]), 0)
+    tensor([-0.6931, -0.6931])
+    """
+    shifted, dtype = _shifted(input, dim, dtype)
+    return (shifted - sum(shifted.exp(), dim, keepdim=True).log()).to(dtype)

@@ -1,0 +1,115 @@
+"""Copies of a tensor with another dtype, device or order in memory."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+from fluvial.core.device import CPU, usable
+from fluvial.core.device import device as Device
+from fluvial.core.errors import error
+from fluvial.core.meta import meta_of
+from fluvial.core.storage import Storage
+from fluvial.core.tensor import Tensor, handle, method, tensor_argument
+from fluvial.ir.dtypes import dtype as DType
+from fluvial.primitives.creation import CONTIGUOUS, Order, copy_of
+
+
+class memory_format(enum.Enum):
+    """How a tensor's dimensions nest in memory."""
+
+    preserve_format = None
+    contiguous_format = CONTIGUOUS
+    channels_last = (-4, -2, -1, -3)
+    channels_last_3d = (-5, -3, -2, -1, -4)
+
+    def __repr__(self) -> str:
+        return f"fluvial.{self.name}"
+
+
+MemoryFormat = memory_format
+
+
+def order_for(input: Tensor, requested: MemoryFormat | None) -> Order:
+    if requested is not None and not isinstance(requested, MemoryFormat):
+        raise error(TypeError, f"expected a memory format, such as fluvial.channels_last, but got {requested!r}.")
+    order = None if requested is None else requested.value
+    if order and len(order) != input.ndim:
+        raise error(RuntimeError, f"{requested!r} needs {len(order)} dimensions, but the tensor has {input.ndim}.")
+    return order
+
+
+@method
+def is_contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> bool:
+    """Whether the elements fill their memory in the order of `memory_format`."""
+    order, meta = memory_format.value, input._meta
+    if not order:
+        return meta.is_contiguous
+    return len(order) == meta.ndim and meta.is_dense_in(order)
+
+
+@method
+def contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> Tensor:
+    """The tensor itself if it is contiguous, or else a contiguous copy."""
+    order = order_for(input, memory_format)
+    return input if is_contiguous(input, memory_format) else copy_of(input, order=order or CONTIGUOUS)
+
+
+@method
+def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+    """A copy, through which gradients flow.
+
+    >>> flow.zeros(2, 3).t().clone().stride()
+    (1, 3)
+    """
+    tensor_argument(input)
+    return copy_of(input, order=order_for(input, memory_format))
+
+
+def parse_destination(args: tuple[Any, ...], device: Any, dtype: Any) -> tuple[Device | None, DType | None, list[bool]]:
+    """The device, dtype and trailing flags of `to(dtype)`, `to(device, dtype)` and `to(tensor)`."""
+    flags = []
+    for arg in args:
+        if isinstance(arg, DType):
+            dtype = arg
+        elif isinstance(arg, Tensor):
+            device, dtype = arg.device, arg.dtype
+        elif isinstance(arg, str | Device):
+            device = arg
+        elif isinstance(arg, bool):
+            flags.append(arg)
+        elif arg is not None:
+            raise error(TypeError, f"expected a dtype, a device or a tensor, but got {arg!r}.")
+    if dtype is not None and not isinstance(dtype, DType):
+        raise error(TypeError, f"dtype must be a fluvial.dtype, but got {dtype!r}.")
+    return None if device is None else usable(device), dtype, flags
+
+
+@method
+def to(
+    input: Tensor,
+    *args: Any,
+    device: str | Device | None = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,  # a copy on the CPU never blocks for longer than it takes
+    copy: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """Convert to a dtype, a device, or those of another tensor. With nothing to change, it is the tensor itself.
+
+    >>> flow.tensor([1.7]).to(flow.int64)
+    tensor([1])
+    """
+    meta = input._meta
+    where, dtype, flags = parse_destination(args, device, dtype)
+    order = order_for(input, memory_format)
+    is_in_order = order is None or is_contiguous(input, memory_format)  # type: ignore[arg-type]
+    if copy or any(flags[1:]) or not is_in_order or dtype not in (None, meta.dtype):
+        input = copy_of(input, dtype, order)
+    if where is None or where is meta.device:
+        return input
+    if where is CPU:
+        raise error(NotImplementedError, "a tensor on the meta device has no data to copy. Use `empty_like`.")
+    if input._level is not None:
+        raise error(RuntimeError, "only a plain local tensor can move to the meta device.")
+    return handle(meta_of(meta.shape, input.dtype, where, input._meta.strides), Storage(None))

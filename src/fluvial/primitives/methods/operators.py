@@ -1,0 +1,101 @@
+"""Python's operators on tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from fluvial.core.dispatch import binary, unary
+from fluvial.core.errors import error, published
+from fluvial.core.tensor import Tensor, as_operand, method, operand
+from fluvial.ir import dtypes
+from fluvial.primitives import arithmetic, logic, transcendental
+from fluvial.primitives.creation import copy_of
+from fluvial.primitives.matmul import matmul as matrix_product
+from fluvial.primitives.mutation import update, update_pointwise
+from fluvial.primitives.pointwise import Pointwise
+
+
+def _bind(name: str, function: Callable[..., Any]) -> None:
+    published(function, f"__{name}__")
+    method(function)
+
+
+def _in_place(primitive: Pointwise) -> Callable[[Tensor, Any], Tensor]:
+    def operator(a: Tensor, b: Any) -> Tensor:
+        b = as_operand(b)
+        return NotImplemented if b is None else update_pointwise(primitive, a, b)
+
+    return operator
+
+
+for _name, _primitive in {
+    "add": arithmetic.add,
+    "sub": arithmetic.subtract,
+    "mul": arithmetic.multiply,
+    "truediv": arithmetic.divide,
+    "floordiv": arithmetic.floor_divide,
+    "mod": arithmetic.remainder,
+    "and": logic.and_,
+    "or": logic.or_,
+    "xor": logic.xor,
+}.items():
+    _bind(_name, binary(_primitive))
+    _bind(f"r{_name}", binary(_primitive, reflected=True))
+    _bind(f"i{_name}", _in_place(_primitive))
+
+_bind("eq", binary(logic.equal))
+_bind("ne", binary(logic.not_equal))
+_bind("lt", binary(logic.less))
+_bind("le", binary(logic.less_equal))
+_bind("gt", binary(logic.less, reflected=True))
+_bind("ge", binary(logic.less_equal, reflected=True))
+_bind("neg", unary(arithmetic.negate))
+_bind("abs", unary(arithmetic.absolute))
+_bind("invert", unary(logic.not_))
+
+_CHEAP_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
+    1: copy_of,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    0.5: transcendental.sqrt,
+    -0.5: transcendental.rsqrt,
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / (x * x),
+}
+
+
+@method
+def __pow__(input: Tensor, exponent: Any) -> Tensor:
+    if type(exponent) in (int, float):
+        if input._meta.dtype.is_floating_point and exponent in _CHEAP_POWERS:
+            return _CHEAP_POWERS[exponent](input)
+        if type(exponent) is int and exponent < 0 and not dtypes.is_inexact(input._meta.dtype):
+            raise error(RuntimeError, f"integers have no negative powers, but got {exponent}. Convert to floats.")
+    exponent = as_operand(exponent)
+    return NotImplemented if exponent is None else transcendental.power(input, exponent)
+
+
+_bind("rpow", binary(transcendental.power, reflected=True))
+
+
+@method
+def __ipow__(input: Tensor, exponent: Any) -> Tensor:
+    operand(exponent)
+    return update(__pow__, input, exponent)
+
+
+@method
+def __pos__(input: Tensor) -> Tensor:
+    return input
+
+
+@method
+def __matmul__(a: Tensor, b: Tensor) -> Tensor:
+    if not isinstance(b, Tensor):
+        return NotImplemented
+    if a._meta.ndim > 1 and b._meta.ndim > 1:
+        return matrix_product(a, b)
+    if not a.ndim or not b.ndim:
+        raise error(RuntimeError, f"both operands need a dimension, but they are {a.ndim}-d and {b.ndim}-d. Use `*`.")
+    return (a.unsqueeze(0) @ b).squeeze(-2 if b.ndim > 1 else 0) if a.ndim == 1 else (a @ b.unsqueeze(1)).squeeze(-1)

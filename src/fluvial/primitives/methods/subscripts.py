@@ -1,0 +1,168 @@
+"""Indexing with `[]`. Integers, slices, None and `...` give views; tensors and lists gather."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fluvial.core.errors import error
+from fluvial.core.host import read, share_array
+from fluvial.core.meta import broadcast_shapes
+from fluvial.core.state import state
+from fluvial.core.tensor import Tensor, as_operand, method
+from fluvial.ir import dtypes
+from fluvial.primitives import views
+from fluvial.primitives.indexing import checked, gather, scatter
+from fluvial.primitives.logic import choose
+from fluvial.primitives.mutation import update, write
+
+
+def _is_mask(index: Any) -> bool:
+    return isinstance(index, Tensor) and index.dtype in (dtypes.bool, dtypes.uint8)
+
+
+def _normalized(index: Any) -> Any:
+    """An index as None, `...`, a slice, an int or a tensor."""
+    if index is None or index is ... or type(index) in (int, slice):
+        return index
+    if isinstance(index, list | tuple | range | np.ndarray | bool | np.bool_):
+        array = np.array(index)
+        index = share_array(array if array.size or array.dtype == bool else array.astype(np.int64))
+    if isinstance(index, Tensor):
+        if dtypes.is_inexact(index.dtype):
+            raise error(IndexError, f"indices must be integers or booleans, but got {index.dtype}. Use `long()`.")
+        # As in PyTorch, a single integer gives a view. Where its value cannot be read, it gathers instead.
+        can_read = index._level is None and not (state.recorder and state.recorder.is_static)
+        return int(index) if can_read and not index.ndim and not _is_mask(index) else index
+    if not hasattr(index, "__index__"):
+        raise error(IndexError, f"{index!r} is not an index. Use integers, slices, `...`, None or tensors.")
+    return operator.index(index)
+
+
+def _consumed(index: Any) -> int:
+    return 0 if index is None or index is ... else index.ndim if _is_mask(index) else 1
+
+
+def _viewed(input: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """Apply the indices that give views. The tensors that remain are keyed by the first dimension that each indexes."""
+    indices = [_normalized(index) for index in (subscript if type(subscript) is tuple else (subscript,))]
+    spare = input.ndim - sum(map(_consumed, indices))
+    if spare < 0:
+        raise error(IndexError, f"too many indices for a tensor of {input.ndim} dimensions.")
+    result, dim, remaining = input, 0, {}
+    for index in indices:
+        if type(index) is int:
+            result = result.select(dim, index)
+        elif index is ...:
+            dim, spare = dim + spare, 0
+        elif index is None:
+            result, dim = result.unsqueeze(dim), dim + 1
+        elif type(index) is slice:
+            result, dim = _sliced(result, dim, index), dim + 1
+        else:
+            if _is_mask(index):
+                if not index.ndim:
+                    result, index = result.unsqueeze(dim), index.unsqueeze(0)
+                if index.shape != result.shape[dim : dim + index.ndim]:
+                    raise error(
+                        IndexError, f"a mask of shape {list(index.shape)} does not match {list(result.shape[dim:])}."
+                    )
+            remaining[dim] = index
+            dim += _consumed(index)
+    return result, remaining
+
+
+def _sliced(input: Tensor, dim: int, index: slice) -> Tensor:
+    size = input._meta.shape[dim]
+    start, stop, step = index.indices(size)
+    if step < 0:
+        raise error(ValueError, f"the step of a slice must be positive, but got {step}.")
+    length = len(range(start, stop, step))
+    if length == size and step == 1:
+        return input
+    return views.slice_(input, attributes=(dim - input._meta.ndim, start, length, min(step, size or 1)))
+
+
+class _Lookup(NamedTuple):
+    """Indexing by tensors, as a gather along the middle of three dimensions."""
+
+    permuted: Tensor  # a view of the indexed tensor, with the indexed dimensions together
+    table: tuple[int, int, int]  # its sizes before, of and after those
+    index: Tensor
+    shape: tuple[int, ...]  # of the result
+
+
+def _lookup(input: Tensor, indices: dict[int, Tensor]) -> _Lookup:
+    by_dim = {}
+    for dim, index in indices.items():
+        if _is_mask(index):
+            by_dim.update(enumerate((share_array(found.copy()) for found in np.nonzero(read(index))), dim))
+        else:
+            index = checked(index, input.shape[dim], negative=True)
+            by_dim[dim] = choose(index < 0, index + input.shape[dim], index)
+    try:
+        picked = broadcast_shapes(*(index.shape for index in by_dim.values()))
+    except RuntimeError:
+        shapes = [list(index.shape) for index in by_dim.values()]
+        raise error(IndexError, f"index tensors of shapes {shapes} do not broadcast together.") from None
+    dims = list(by_dim)
+    flat = by_dim[dims[0]]
+    for dim in dims[1:]:
+        flat = flat * input.shape[dim] + by_dim[dim]
+    # As in NumPy, indexed dimensions that are not neighbours move to the front.
+    before = list(range(dims[0])) if dims[-1] - dims[0] == len(dims) - 1 else []
+    after = [dim for dim in range(input.ndim) if dim not in before and dim not in dims]
+    sizes = [[input.shape[dim] for dim in group] for group in (before, dims, after)]
+    outer, middle, inner = map(math.prod, sizes)
+    index = flat.reshape(math.prod(picked), 1).expand(outer, -1, inner)
+    return _Lookup(
+        input.permute(*before, *dims, *after), (outer, middle, inner), index, (*sizes[0], *picked, *sizes[2])
+    )
+
+
+@method
+def __getitem__(input: Tensor, subscript: Any) -> Tensor:
+    if type(subscript) is int and input._meta.ndim:
+        return input.select(0, subscript)
+    result, indices = _viewed(input, subscript)
+    if not indices:
+        return result.view(result.shape) if result is input else result
+    lookup = _lookup(result, indices)
+    return gather(lookup.permuted.reshape(lookup.table), lookup.index, attributes=(-2, IndexError)).view(lookup.shape)
+
+
+@method
+def __setitem__(input: Tensor, subscript: Any, value: Any) -> None:
+    source = as_operand(value)
+    if source is None:
+        raise error(TypeError, f"cannot assign a {type(value).__name__} to a tensor. Make it a tensor first.")
+    target, indices = _viewed(input, subscript)
+    if not indices:
+        write(target, _fitted(source, target.shape))
+    elif len(indices) == 1 and _is_mask(mask := indices[min(indices)]) and source.numel() == 1:
+        # This needs no count of the mask's elements, so it can be compiled and batched.
+        mask = mask.view(*mask.shape, *[1] * (target.ndim - min(indices) - mask.ndim)) != 0
+        update(lambda old, mask, new: choose(mask, new.reshape(()).to(old.dtype), old), target, mask, source)
+    else:
+        lookup = _lookup(target, indices)
+        source = _fitted(source, lookup.shape).to(input.dtype).expand(lookup.shape).reshape(lookup.index.shape)
+        table = scatter(lookup.permuted.reshape(lookup.table), lookup.index, source, attributes=(-2, IndexError))
+        write(lookup.permuted, table.view(lookup.permuted.shape))
+
+
+def _fitted(source: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """`source` without the leading dimensions of size 1 that `shape` has no room for."""
+    while source.ndim > len(shape) and source.shape[0] == 1:
+        source = source.squeeze(0)
+    return source
+
+
+@method
+def __iter__(input: Tensor) -> Iterator[Tensor]:
+    if not input.ndim:
+        raise error(TypeError, "a 0-d tensor cannot be iterated over. Use `item()`.")
+    return (input.select(0, index) for index in range(input.shape[0]))

@@ -1,0 +1,188 @@
+"""Writing into tensors. Every in-place op ends in `write`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fluvial.core.dispatch import ViewStep, data_of, refresh, replay, tape
+from fluvial.core.errors import error
+from fluvial.core.level import deeper
+from fluvial.core.meta import Meta, broadcast_shapes
+from fluvial.core.primitive import Call, Primitive
+from fluvial.core.promotion import can_cast
+from fluvial.core.state import state
+from fluvial.core.tensor import Tensor, alias, operand
+from fluvial.ir import dtypes
+from fluvial.primitives.creation import converted, copy_of, order_of
+from fluvial.primitives.loop import Body
+from fluvial.primitives.pointwise import Elementwise, Pointwise
+
+
+class Copy(Elementwise):
+    """The result lies in `destination`'s own memory."""
+
+    unread = ("destination",)
+
+    def infer(self, destination: Meta, source: Meta) -> Meta:
+        if broadcast_shapes(source.shape, destination.shape) != destination.shape:
+            raise error(
+                RuntimeError,
+                f"a result of shape {list(source.shape)} does not fit a tensor of shape {list(destination.shape)}."
+                " Use the out-of-place form.",
+            )
+        if destination.numel and any(n > 1 and not stride for n, stride in zip(destination.shape, destination.strides)):
+            raise error(
+                RuntimeError, "several elements of the written tensor share one place in memory. Clone it first."
+            )
+        return destination
+
+    def emit(self, call: Call, body: Body, *args: int) -> int:
+        return converted(body, args[0], call.result.dtype)
+
+
+class Overwrite(Primitive):
+    """What a write is to the tape: `base`, with `source` in the part that `steps` view. It never runs."""
+
+    def infer(self, base: Meta, source: Meta, *, steps: tuple[ViewStep, ...]) -> Meta:
+        return base
+
+    def vjp_base(self, grad: Tensor, steps: tuple[ViewStep, ...], call: Call) -> Tensor:
+        remaining = copy_of(grad, order=order_of(call.result))
+        write(replay(steps, remaining), operand(0))
+        return remaining
+
+    def vjp_source(self, grad: Tensor, steps: tuple[ViewStep, ...], call: Call) -> Tensor:
+        # The steps may need the base's strides.
+        return replay(steps, copy_of(grad, order=order_of(call.result))) if steps else grad
+
+
+copy, overwrite = Copy(), Overwrite()
+
+
+def write(destination: Tensor, source: Tensor, *, derived: bool = False) -> Tensor:
+    """`destination.copy_(source)`. A source `derived` from the destination carries all its history already."""
+    call = copy.call(((), refresh(destination)._meta, refresh(source)._meta))
+    view = destination._view
+    base, steps = (destination, ()) if view is None else (view.base, view.steps)
+    level = deeper(destination._level, source._level)
+    is_tracked = (
+        state.grad_enabled
+        and (base._node is not None or (source._node is not None and source._level is level))
+        and dtypes.is_inexact(destination._meta.dtype)
+    )
+    if is_tracked:
+        _check_not_leaf(destination, base)
+    if destination._level is not level:
+        assert level is not None
+        level.adopt(base)
+        if view is not None:
+            view.version = -1
+            refresh(destination)
+
+    if level is not None:
+        if state.recorder is not None:
+            state.recorder.note_sources((destination, source))
+        level.write(destination, source)
+    else:
+        _write_locally(call, destination, source)
+    if is_tracked:
+        old = alias(base) if derived and not steps and source._node is not None else base
+        tape.record(overwrite.call(((steps,), base._meta, source._meta)), (old, source), (base,), level)
+        base._rewrites += 1
+    return destination
+
+
+def _check_not_leaf(destination: Tensor, base: Tensor) -> None:
+    if base._node is not None and base._node.is_leaf:
+        what = "a leaf tensor" if base is destination else "a view of a leaf tensor"
+        raise error(
+            RuntimeError,
+            f"{what} that requires grad is being used in an in-place operation. Write to it under `no_grad()`,"
+            " or clone it first.",
+        )
+
+
+def _write_locally(call: Call, destination: Tensor, source: Tensor) -> None:
+    storage = destination._storage
+    if call.on_cpu:
+        if _may_overlap(destination, source):
+            source = copy_of(source.detach())
+            call = copy.call(((), destination._meta, source._meta))
+        if state.recorder is not None:
+            state.recorder.record_write(call, destination, source)
+        else:
+            data = data_of(destination)
+            storage.prepare_for_write()
+            call.execute(data, data_of(source), data)
+    storage.version += 1
+
+
+def _may_overlap(destination: Tensor, source: Tensor) -> bool:
+    """Whether writing an element could change another that is still to be read."""
+    if destination._storage is not source._storage:
+        return destination._storage.overlaps(source._storage)
+    return destination._meta is not source._meta or destination._offset != source._offset
+
+
+def is_tracked(tensor: Tensor) -> bool:
+    """Whether any level's tape follows `tensor`."""
+    while refresh(tensor)._node is None and tensor._level is not None:
+        tensor = tensor._inner
+    return tensor._node is not None
+
+
+def update(function: Callable[..., Tensor], destination: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """The in-place form of `function`: compute, then write."""
+    tensors = [destination, *(arg for arg in (*args, *kwargs.values()) if isinstance(arg, Tensor))]
+    old = destination
+    if state.grad_enabled and any(map(is_tracked, tensors)):
+        # The derivative may need values that the write is about to destroy.
+        def kept(arg: Any) -> Any:
+            return copy_of(arg) if isinstance(arg, Tensor) and arg._storage is destination._storage else arg
+
+        old, args, kwargs = kept(destination), tuple(map(kept, args)), {name: kept(v) for name, v in kwargs.items()}
+    return write_result(destination, function(old, *args, **kwargs), derived=True)
+
+
+def write_result(destination: Tensor, result: Tensor, *, derived: bool = False) -> Tensor:
+    """`write`, but it refuses to lose the result's kind, as in-place and `out=` forms do."""
+    if not can_cast(result._meta.dtype, destination._meta.dtype):
+        raise error(
+            RuntimeError,
+            f"a result of {result.dtype} cannot be stored in a tensor of {destination.dtype}."
+            " Use the out-of-place form, or convert the tensor first.",
+        )
+    return write(destination, result, derived=derived)
+
+
+def update_pointwise(primitive: Pointwise, destination: Tensor, *others: Tensor) -> Tensor:
+    """`update`, for one primitive. On plain tensors its kernel writes straight into `destination`."""
+    operands = (destination, *others)
+    if state.recorder is None and all(refresh(x)._data is not None for x in operands):
+        call = primitive.call(((), *[x._meta for x in operands]))
+        is_tracked = state.grad_enabled and any(x._node is not None for x in operands)
+        if _can_run_in_place(call, operands, is_tracked):
+            storage = destination._storage
+            if is_tracked:
+                _check_not_leaf(destination, destination)
+            storage.prepare_for_write()
+            call.execute(*[x._data for x in operands], destination._data)
+            storage.version += 1
+            if is_tracked and primitive.is_differentiable:
+                tape.record(call, operands, (destination,), None)
+                destination._rewrites += 1
+            return destination
+    return update(primitive, destination, *others)
+
+
+def _can_run_in_place(call: Call, operands: Sequence[Tensor], is_tracked: bool) -> bool:
+    destination, *others = operands
+    primitive = call.primitive
+    assert isinstance(primitive, Pointwise)
+    if call.result is not destination._meta or primitive.explain_failure(call):
+        return False
+    if not is_tracked:
+        return not any(_may_overlap(destination, other) for other in others)
+    shares_memory = any(other._storage is destination._storage or _may_overlap(destination, other) for other in others)
+    return destination._view is None and not shares_memory and not tape.saves_first_operand(call, operands)

@@ -1,0 +1,139 @@
+"""Pointwise powers, exponentials and trigonometry."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fluvial.core.primitive import Call
+from fluvial.core.tensor import Tensor
+from fluvial.ir import language as kl
+from fluvial.ir.nest import Formula
+from fluvial.kernels import maths
+from fluvial.primitives.logic import choose
+from fluvial.primitives.loop import Body
+from fluvial.primitives.pointwise import NUMERIC, REAL, Binary, Unary
+
+
+class FloatFunction(Unary):
+    promotes_to_float = True
+
+
+class Sqrt(FloatFunction):
+    native, reference = staticmethod(kl.sqrt), np.sqrt
+
+    def vjp_x(self, grad: Tensor, out: Tensor) -> Tensor:
+        return grad / (2 * out)
+
+
+class Rsqrt(FloatFunction):
+    def native(self, x: kl.Value) -> kl.Value:
+        return 1 / kl.sqrt(x)
+
+    def reference(self, x: np.ndarray) -> Any:
+        return 1 / np.sqrt(x)
+
+    def vjp_x(self, grad: Tensor, out: Tensor) -> Tensor:
+        return grad * (-0.5 * out * out * out)
+
+
+class Exp(FloatFunction):
+    native, reference = staticmethod(maths.exp), np.exp
+
+    def vjp_x(self, grad: Tensor, out: Tensor) -> Tensor:
+        return grad * out
+
+
+class Expm1(FloatFunction):
+    native, reference = staticmethod(maths.expm1), np.expm1
+
+    def vjp_x(self, grad: Tensor, out: Tensor) -> Tensor:
+        return grad * (out + 1)
+
+
+class Log(FloatFunction):
+    native, reference = staticmethod(maths.log), np.log
+
+    def vjp_x(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad / x
+
+
+class Log1p(FloatFunction):
+    native, reference = staticmethod(maths.log1p), np.log1p
+
+    def vjp_x(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad / (x + 1)
+
+
+class Tanh(FloatFunction):
+    native, reference = staticmethod(maths.tanh), np.tanh
+
+    def vjp_x(self, grad: Tensor, out: Tensor) -> Tensor:
+        return grad * (1 - out * out)
+
+
+class Sigmoid(FloatFunction):
+    native = staticmethod(maths.sigmoid)
+
+    def reference(self, x: np.ndarray) -> Any:
+        return 1 / (1 + np.exp(-x))
+
+    def vjp_x(self, grad: Tensor, out: Tensor) -> Tensor:
+        return grad * ((1 - out) * out)
+
+
+class Erf(FloatFunction):
+    accepts = REAL
+    native = staticmethod(maths.erf)
+
+    def reference(self, x: np.ndarray) -> Any:
+        from scipy.special import erf
+
+        return erf(x)
+
+    def vjp_x(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad * (2 / math.sqrt(math.pi) * exp(-(x * x)))
+
+
+class Sin(FloatFunction):
+    native, reference = staticmethod(maths.sin), np.sin
+
+    def vjp_x(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad * cos(x)
+
+
+class Cos(FloatFunction):
+    native, reference = staticmethod(maths.cos), np.cos
+
+    def vjp_x(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad * -sin(x)
+
+
+def _integer_power(a: np.ndarray, b: np.ndarray) -> Any:
+    # NumPy refuses negative exponents. The true result truncates to 0 unless the base is 1 or -1.
+    return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.where(np.abs(a) == 1, np.power(a, b & 1), 0))
+
+
+class Power(Binary):
+    accepts = NUMERIC
+    native, reference = staticmethod(maths.pow), np.power
+    for_integers = Formula("integer_power", None, _integer_power)
+
+    def emit(self, call: Call, body: Body, *args: int) -> int:
+        dtype = call.result.dtype
+        formula = self.formula if dtype.is_floating_point or dtype.is_complex else self.for_integers
+        return body.apply(formula, self.converted(call, body, args), dtype)
+
+    def vjp_a(self, grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        # 0 ** 0 is constant in the base. Avoiding 0 ** -1 there keeps every order finite.
+        return grad * (b * power(choose((a == 0) & (b == 0), 1, a), b - 1))
+
+    def vjp_b(self, grad: Tensor, a: Tensor, b: Tensor, out: Tensor) -> Tensor:
+        is_flat = (a == 0) & (b == abs(b))
+        return grad * (out * log(choose(is_flat, 1, a.to(out.dtype))))
+
+
+sqrt, rsqrt, exp, expm1, log, log1p = Sqrt(), Rsqrt(), Exp(), Expm1(), Log(), Log1p()
+tanh, sigmoid, erf, sin, cos, power = Tanh(), Sigmoid(), Erf(), Sin(), Cos(), Power()
