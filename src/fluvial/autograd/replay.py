@@ -1,21 +1,18 @@
-"""Static plans: a function is traced once for each signature, and then replayed without running its Python."""
+"""Repeats a traced call without running its Python: it fetches the inputs, runs the program and makes the results."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-from weakref import ref
 
-from fluvial.autograd.nodes import Leaf, Node, next_order
-from fluvial.autograd.regions import Outcome, RegionNode, finish_region
+from fluvial.autograd.nodes import Leaf, Node
+from fluvial.autograd.regions import Outcome, RegionNode
 from fluvial.compiler.recorder import Input
 from fluvial.compiler.tracing import TraceRecorder
 from fluvial.core import trees
 from fluvial.core.dispatch import View, ViewStep, data_of, refresh
-from fluvial.core.level import Level
 from fluvial.core.meta import Meta
 from fluvial.core.storage import Storage, bytes_from
-from fluvial.core.tensor import Tensor, alias, handle, wrapper
+from fluvial.core.tensor import Tensor, Wrapping, handle, piece_of, rewrapped, wrapping_of
 
 
 class _Result(NamedTuple):
@@ -24,59 +21,17 @@ class _Result(NamedTuple):
     home: int  # among the inputs, then the outputs
     offset: int
     meta: Meta
-    wrapped: tuple[Level, Meta] | None
+    wrapping: Wrapping
     port: int | None
     view: tuple[int, tuple[ViewStep, ...]] | None  # its base, among the sources and then the results
 
 
-class _Unreplayable(Exception):
+class Unreplayable(Exception):
     """The call did something that a replay could not repeat. Such a function is traced on every call."""
-
-
-def _piece(tensor: Tensor) -> Tensor:
-    return tensor if tensor._level is None else tensor._inner
 
 
 def _kind(node: Node | None) -> bool | None:
     return None if node is None else node.is_leaf
-
-
-def trace(
-    function: Callable[[Sequence[Tensor]], Any], arguments: Sequence[Tensor], label: str
-) -> tuple[Any, Replay | None]:
-    """Call `function`. Returns its result, and a way to repeat the call if there is one."""
-    # With handles of their own, arguments can be told from the same tensors reached through a closure.
-    stand_ins = [_stand_in(argument) for argument in arguments]
-    recorder = TraceRecorder(next_order(), stand_ins, arguments)
-    try:
-        with recorder.active():
-            leaves, structure = trees.flatten(function(stand_ins))
-            recorder.note_sources([leaf for leaf in leaves if isinstance(leaf, Tensor)])
-    except BaseException:
-        recorder.flush()
-        raise
-    inputs = recorder.inputs
-    try:
-        outcome = finish_region(recorder, label)
-    finally:
-        for argument, stand_in, source in zip(arguments, stand_ins, recorder.sources):
-            if stand_in._node is not source.node:
-                argument._node = stand_in._node
-                if isinstance(argument._node, Leaf):
-                    argument._node.owner = ref(argument)
-    try:
-        replay = Replay(recorder, len(arguments), inputs, outcome, leaves, structure, label)
-    except _Unreplayable:
-        replay = None
-    originals = {id(stand_in): argument for stand_in, argument in zip(stand_ins, arguments)}
-    return trees.unflatten(structure, [originals.get(id(leaf), leaf) for leaf in leaves]), replay
-
-
-def _stand_in(argument: Tensor) -> Tensor:
-    data_of(_piece(argument))
-    tensor = alias(argument, argument._node, into=object.__new__(type(argument)))
-    tensor._view, tensor.__dict__ = argument._view, argument.__dict__
-    return tensor
 
 
 class Replay:
@@ -91,8 +46,10 @@ class Replay:
         label: str,
     ) -> None:
         sources = recorder.sources
-        if not recorder.can_replay or not outcome.is_collapsed or any(s.tensor._node is not s.node for s in sources):
-            raise _Unreplayable
+        self.new_leaves = [number for number, source in enumerate(sources) if source.tensor._node is not source.node]
+        only_leaves = all(sources[n].node is None and _kind(sources[n].tensor._node) for n in self.new_leaves)
+        if not (recorder.can_replay and outcome.is_collapsed and only_leaves):
+            raise Unreplayable
         self.plan, self.structure, self.label = outcome.plan, structure, label
         self.conditions = recorder.conditions
         self.ports = len(outcome.ends)
@@ -124,11 +81,11 @@ class Replay:
         self.buffers = [(places[value], low) for value, low in self.plan.program.inputs]
         self.written = [places[value] for value in self.plan.program.written]
 
-        by_node = {source.node: number for number, source in reversed(list(enumerate(sources)))}
+        by_node = {source.tensor._node: number for number, source in reversed(list(enumerate(sources)))}
         self.edges = [by_node.get(node) for node in outcome.outside]
         for node in outcome.outside:
             if node not in by_node and not (isinstance(node, Leaf) and node.owner() is None):
-                raise _Unreplayable
+                raise Unreplayable
         self._describe_results(recorder, inputs, outcome, leaves)
 
     def _describe_results(
@@ -142,19 +99,18 @@ class Replay:
 
         def describe(tensor: Tensor) -> int:
             if id(tensor) not in numbers:
-                piece, known = _piece(tensor), tensor._view
+                piece, known = piece_of(tensor), tensor._view
                 if id(piece._storage) not in homes or (tensor._node is not None and id(tensor) not in ports):
-                    raise _Unreplayable
+                    raise Unreplayable
                 view = (
                     None
-                    if known is None or id(_piece(known.base)._storage) not in homes
+                    if known is None or id(piece_of(known.base)._storage) not in homes
                     else (describe(known.base), known.steps)
                 )
                 home, origin = homes[id(piece._storage)]
-                wrapped = tensor._level and (tensor._level, tensor._meta)
                 numbers[id(tensor)] = len(recorder.sources) + len(self.results)
                 self.results.append(
-                    _Result(home, piece._offset - origin, piece._meta, wrapped, ports.get(id(tensor)), view)
+                    _Result(home, piece._offset - origin, piece._meta, wrapping_of(tensor), ports.get(id(tensor)), view)
                 )
             return numbers[id(tensor)]
 
@@ -164,7 +120,7 @@ class Replay:
         handed_out = {result.home for result in self.results}
         # A recorded tensor that was put anywhere else, such as an attribute, would go stale.
         if not handed_out.issuperset(range(len(inputs), len(homes))) or not numbers.keys() >= ports.keys():
-            raise _Unreplayable
+            raise Unreplayable
 
     def sources_for(self, arguments: list[Tensor]) -> list[Tensor] | None:
         """The tensors that a replay would read now, or None if it would not do what the function would."""
@@ -184,20 +140,25 @@ class Replay:
                 return None
         for number, earlier, distance, shares_node in self.aliases:
             a, b = sources[number], sources[earlier]
-            if _piece(a)._storage is not _piece(b)._storage or _piece(a)._offset - _piece(b)._offset != distance:
+            if (
+                piece_of(a)._storage is not piece_of(b)._storage
+                or piece_of(a)._offset - piece_of(b)._offset != distance
+            ):
                 return None
             if (a._node is b._node) != shares_node:
                 return None
-        if self.written and len({id(_piece(sources[n])._storage) for _, n, _ in self.sourced}) < len(self.sourced):
+        if self.written and len({id(piece_of(sources[n])._storage) for _, n, _ in self.sourced}) < len(self.sourced):
             return None
         return sources
 
     def run(self, sources: list[Tensor]) -> Any:
+        for number in self.new_leaves:
+            sources[number].requires_grad_()
         inputs: list[Any] = self.constants.copy()
         for place, number, offset in self.sourced:
             piece = sources[number]
             if piece._data is None:
-                data_of(piece := _piece(piece))
+                data_of(piece := piece_of(piece))
             inputs[place] = piece._storage, piece._offset - offset
         for place, produce in self.produced:
             inputs[place] = Storage(_as_memory(produce())), 0
@@ -208,15 +169,13 @@ class Replay:
         homes = inputs + [(Storage(memory), 0) for memory in self.plan.program.run(buffers)]
 
         if self.ports:
-            edges = [Node() if number is None else sources[number]._node for number in self.edges]
-            node = RegionNode(self.plan, edges, self.label)  # type: ignore[arg-type]
+            edges: Any = [Node() if number is None else sources[number]._node for number in self.edges]
+            node = RegionNode(self.plan, edges, self.label)
             node.keep(homes)
             ports = node.open_ports(self.ports)
-        for home, offset, meta, wrapped, port, view in self.results:
+        for home, offset, meta, wrapping, port, view in self.results:
             storage, origin = homes[home]
-            tensor = handle(meta, storage, origin + offset)
-            if wrapped is not None:
-                tensor = wrapper(*wrapped, tensor)
+            tensor = rewrapped(handle(meta, storage, origin + offset), wrapping)
             if port is not None:
                 tensor._node = ports[port]
             if view is not None:

@@ -1,7 +1,8 @@
 """The tape of a compiled region, as a template that holds no tensors.
 
 A region's own nodes would keep every intermediate alive, and so defeat fusion. The template replaces them. It knows
-which few values to save, and can make the nodes again from those: to compile a backward pass, or to differentiate twice.
+which few values to save, and can make the nodes again from those: to compile a backward pass, or to differentiate
+twice.
 """
 
 from __future__ import annotations
@@ -16,9 +17,8 @@ from fluvial.compiler.fusion import fuse, stored_buffers
 from fluvial.compiler.graph import Entry, Graph, read_operands
 from fluvial.compiler.recorder import Recorder
 from fluvial.core.device import CPU
-from fluvial.core.level import Level
 from fluvial.core.meta import Meta
-from fluvial.core.tensor import Tensor, blank, handle, wrapper
+from fluvial.core.tensor import Tensor, Wrapping, blank, handle, piece_of, rewrapped, wrapping_of
 from fluvial.primitives.mutation import copy
 from fluvial.primitives.pointwise import Elementwise
 
@@ -27,7 +27,7 @@ class Saved(NamedTuple):
     value: int
     offset: int
     meta: Meta
-    wrapped: tuple[Level, Meta] | None  # for a global tensor, whose piece the rest describes
+    wrapping: Wrapping  # for a global tensor, whose piece the rest describes
 
 
 class NodeSketch(NamedTuple):
@@ -69,10 +69,10 @@ def sketch_tape(recorder: Recorder, ends: Sequence[Node], first_order: float) ->
             continue
         saved = []
         for tensor, version in node.saved or ():
-            piece = tensor if tensor._level is None else tensor._inner
+            piece = piece_of(tensor)
             if tensor._storage.version != version or piece._meta.device is not CPU:
                 return None
-            saved.append(Saved(*recorder.locate(piece), piece._meta, tensor._level and (tensor._level, tensor._meta)))
+            saved.append(Saved(*recorder.locate(piece), piece._meta, wrapping_of(tensor)))
         sketches.append(NodeSketch(node.rules, edges, None if node.saved is None else tuple(saved)))
     return TapeSketch(tuple(sketches), tuple([numbers[end] for end in ends])), outside
 
@@ -165,7 +165,7 @@ class Template:
         remaining = iter(pieces or ())
         for number, (rules, edges, saved) in enumerate(self.nodes):
             kind = Port if isinstance(rules, int) else PrimitiveNode
-            node = reused.get(number)
+            node: Any = reused.get(number)
             if node is None:
                 node = object.__new__(kind)
                 node.hooks = None
@@ -177,7 +177,7 @@ class Template:
                 node.index = rules
                 node.edges[0].ports[rules] = ref(node)
                 continue
-            tensors = [_rewrapped(next(remaining), one) for one in saved or () if pieces]
+            tensors = [rewrapped(next(remaining), one.wrapping) for one in saved or () if pieces]
             by_operand = dict(zip(rules.differentiable, node.edges))
             for tensor, operand in zip(tensors, rules.saved_operands):
                 tensor._node = by_operand.get(operand)
@@ -190,7 +190,3 @@ class Template:
 
 def _is_cheap(primitive: Any) -> bool:
     return isinstance(primitive, Elementwise) and primitive is not copy
-
-
-def _rewrapped(piece: Tensor, saved: Saved) -> Tensor:
-    return piece if saved.wrapped is None else wrapper(*saved.wrapped, piece)

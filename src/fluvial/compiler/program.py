@@ -53,7 +53,7 @@ def compile_program(entries: Sequence[Entry], outputs: Sequence[int]) -> Program
             return meta.operand(argument, start + offset)
 
         call, reads = node.call, node.reads()
-        operands = [operand(meta, *node.places[n]) if n in reads else None for n, meta in enumerate(call.operands)]
+        operands: Any = [operand(meta, *node.places[n]) if n in reads else None for n, meta in enumerate(call.operands)]
         offset = 0 if node.overwrites is None else node.places[0][1]
         results = [operand(meta, value, offset) for meta, value in zip(call.results, node.results)]
         return call.primitive.plan(call, results, operands)

@@ -56,6 +56,16 @@ class Recorder:
         finally:
             state.recorder = outer
 
+    @contextlib.contextmanager
+    def flushed_on_error(self) -> Iterator[None]:
+        """`active`, for a user's function. What that did before it raised stays done, as it would eagerly."""
+        try:
+            with self.active():
+                yield
+        except BaseException:
+            self.flush()
+            raise
+
     def locate(self, tensor: Tensor) -> tuple[int, int]:
         """The value that a local tensor views, and its offset in that."""
         known = self.values.get(ref(tensor._storage))

@@ -12,7 +12,7 @@ from fluvial.compiler.recorder import Recorder
 from fluvial.core.device import CPU
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta
-from fluvial.core.tensor import Tensor
+from fluvial.core.tensor import Tensor, piece_of
 
 
 class Source(NamedTuple):
@@ -43,7 +43,7 @@ class TraceRecorder(Recorder):
         self.arguments = {id(argument): self.add_source(x) for x, argument in zip(stand_ins, arguments)}
 
     def add_source(self, tensor: Tensor) -> int:
-        piece = tensor if tensor._level is None else tensor._inner
+        piece = piece_of(tensor)
         self.numbers[id(tensor)] = self.numbers[id(piece)] = len(self.sources)
         value, offset = super().locate(piece)
         self.sources.append(Source(tensor, tensor._meta, piece._meta, tensor._node, value, offset))
@@ -51,7 +51,7 @@ class TraceRecorder(Recorder):
 
     def note_sources(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
-            piece = tensor if tensor._level is None else tensor._inner
+            piece = piece_of(tensor)
             if id(tensor) in self.numbers or piece._level is not None or piece._meta.device is not CPU:
                 continue
             known = self.values.get(ref(piece._storage))

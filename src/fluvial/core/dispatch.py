@@ -148,7 +148,7 @@ Primitive.__call__ = apply  # type: ignore[method-assign,assignment]
 
 
 def _view(call: Call, source: Tensor) -> list[Tensor]:
-    skips = call.memo.get("skips") or call.memo.setdefault("skips", call.primitive.skips(call))  # type: ignore[attr-defined]
+    skips: Any = call.memo.get("skips") or call.memo.setdefault("skips", call.primitive.skips(call))  # type: ignore[attr-defined]
     storage, offset = source._storage, source._offset
     views = [handle(meta, storage, offset + skip) for meta, skip in zip(call.results, skips)]
     if state.recorder is not None:

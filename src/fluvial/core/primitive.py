@@ -47,8 +47,8 @@ class Primitive:
       more dimensions in front change nothing: that is the `vmap` rule.
     - `lower(backend, *results, *operands, **attributes)`, which plans its kernels.
     - `vjp_<operand>(grad, ...)` for each differentiable operand, or one `vjp` that returns all gradients. A rule names
-      what it needs: operands, results, attributes, the `call`, or which gradients it `needs`. Only those are kept alive. It is written for real
-      numbers, and the tape sums away broadcasting.
+      what it needs: operands, results, attributes, the `call`, or which gradients it `needs`. Only those are
+      kept alive. It is written for real numbers, and the tape sums away broadcasting.
     - `labels(call)` and `linear_in`, from which its layouts across ranks follow.
     """
 

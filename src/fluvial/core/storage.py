@@ -30,7 +30,7 @@ class Storage:
         self.snapshot: weakref.ref[Snapshot] | None = None
 
     def take_snapshot(self) -> Snapshot:
-        snapshot = self.snapshot and self.snapshot()
+        snapshot = None if self.snapshot is None else self.snapshot()
         if snapshot is None:
             snapshot = Snapshot(self.memory)
             self.snapshot = weakref.ref(snapshot)

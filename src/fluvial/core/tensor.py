@@ -7,7 +7,7 @@ that it is made from.
 from __future__ import annotations
 
 import numbers
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -28,6 +28,7 @@ else:
     BoundMethods = object
 
 F = TypeVar("F")
+Wrapping: TypeAlias = "tuple[Level, Meta] | None"
 _new = object.__new__
 
 
@@ -153,6 +154,19 @@ def wrapper(level: Level, meta: Meta, inner: Tensor) -> Tensor:
     tensor._inner = inner
     tensor._data = tensor._node = tensor._view = None
     return tensor
+
+
+def piece_of(tensor: Tensor) -> Tensor:
+    """The local tensor that holds the data of a plain or global one."""
+    return tensor if tensor._level is None else tensor._inner
+
+
+def wrapping_of(tensor: Tensor) -> Wrapping:
+    return None if tensor._level is None else (tensor._level, tensor._meta)
+
+
+def rewrapped(piece: Tensor, wrapping: Wrapping) -> Tensor:
+    return piece if wrapping is None else wrapper(*wrapping, piece)
 
 
 def alias(source: Tensor, node: Node | None = None, into: Tensor | None = None) -> Tensor:

@@ -24,12 +24,8 @@ def recorded(function: Callable[..., Any]) -> Callable[..., Any]:
         if state.recorder is not None:
             return function(*args, **kwargs)
         recorder = Recorder(next_order())
-        try:
-            with recorder.active():
-                result = function(*args, **kwargs)
-        except BaseException:
-            recorder.flush()  # what it did before it raised stays done, as it would eagerly
-            raise
+        with recorder.flushed_on_error():
+            result = function(*args, **kwargs)
         finish_region(recorder, _LABEL)
         return result
 
