@@ -1,0 +1,14 @@
+"""Layers, and the modules that models are built from."""
+
+import importlib
+from typing import Any
+
+from fluvial.nn import functional, init
+from fluvial.nn.modules import *
+from fluvial.nn.parameter import Buffer, Parameter
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Graph":  # it lives in a higher layer
+        return importlib.import_module("fluvial.graph").Graph
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,11 @@
+"""`Module`, and the layers that are made from it."""
+
+from fluvial.nn.modules.activation import *
+from fluvial.nn.modules.attention import *
+from fluvial.nn.modules.container import *
+from fluvial.nn.modules.conv import *
+from fluvial.nn.modules.linear import *
+from fluvial.nn.modules.loss import *
+from fluvial.nn.modules.module import *
+from fluvial.nn.modules.normalization import *
+from fluvial.nn.modules.pooling import *

@@ -1,0 +1,168 @@
+"""What all optimizers share: parameter groups, and state for each parameter."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from fluvial.core import trees
+from fluvial.core.state import state as modes
+from fluvial.core.tensor import Tensor
+from fluvial.distributed.conversion import from_whole
+from fluvial.ops import empty_like
+
+Group: TypeAlias = dict[str, Any]
+Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+
+
+def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
+    for parameter in parameters:
+        if set_to_none:
+            parameter.grad = None
+        elif (grad := parameter.grad) is not None:
+            parameter.grad = (grad.detach() if grad.requires_grad else grad).zero_()
+
+
+class Optimizer:
+    """Updates parameters from their gradients. `params` holds tensors, named tensors, or groups with own options.
+
+    >>> class Descent(Optimizer):
+    ...     @flow.no_grad()
+    ...     def step(self):
+    ...         for group in self.param_groups:
+    ...             for p in group["params"]:
+    ...                 p -= group["lr"] * p.grad
+    >>> x = flow.ones(1, requires_grad=True)
+    >>> x.sum().backward()
+    >>> Descent([x], {"lr": 0.25}).step()
+    >>> x.item()
+    0.75
+    """
+
+    def __init__(self, params: Params, defaults: Group) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError(f"{type(self).__name__}: expected an iterable of tensors or dicts, but got one tensor.")
+        self.defaults = defaults
+        self.state: defaultdict[Tensor, Any] = defaultdict(dict)
+        self.param_groups: list[Group] = []
+        given: list[Any] = list(params)
+        if not given:
+            raise ValueError(f"{type(self).__name__}: the optimizer got an empty parameter list.")
+        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def __init_subclass__(cls, is_replayable: bool = False) -> None:
+        """A `step` that counts or reads options in Python must run on each call, even from a static plan."""
+        step = cls.__dict__.get("step")
+        if step is None or is_replayable:
+            return
+
+        @functools.wraps(step)
+        def unreplayed(*args: Any, **kwargs: Any) -> Any:
+            if modes.recorder is not None:
+                modes.recorder.forbid_replay()
+            return step(*args, **kwargs)
+
+        cls.step = unreplayed  # type: ignore[method-assign]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters. `closure` computes the loss and its gradients first, and its result is returned."""
+        raise NotImplementedError(f"{type(self).__name__} has no `step` method. Define one.")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            clear_gradients(group["params"], set_to_none)
+
+    def _check_options(self, group: Group) -> None:
+        """Raise if an option of `group` is invalid."""
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Add `param_group["params"]`. Its other entries override the optimizer's defaults."""
+        name = type(self).__name__
+        if not isinstance(param_group, dict):
+            raise TypeError(f"{name}: a parameter group must be a dict, but got {type(param_group).__name__}.")
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise TypeError(f"{name}: the order of a set changes between runs. Pass the parameters in a list.")
+        given = [given] if isinstance(given, Tensor) else list(given)
+        names = [entry[0] for entry in given if isinstance(entry, tuple)]
+        params = [entry[1] if isinstance(entry, tuple) else entry for entry in given]
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"{name}: only tensors can be optimized, but got {type(param).__name__}.")
+            if not param.is_leaf and "_retaining" not in param.__dict__:
+                raise ValueError(f"{name}: can't optimize a non-leaf tensor. Use `detach().requires_grad_()`.")
+        if len(names) not in (0, len(params)):
+            raise ValueError(f"{name}: either all parameters have names or none has, but only {names} do.")
+        if not set(params).isdisjoint(self._all_parameters()):
+            raise ValueError(f"{name}: some parameters appear in more than one parameter group.")
+        self._check_options(self.defaults | param_group)
+        param_group.update({"params": params, "param_names": names} if names else {"params": params})
+        for option, default in self.defaults.items():
+            param_group.setdefault(option, default)
+        self.param_groups.append(param_group)
+
+    def _all_parameters(self) -> list[Tensor]:
+        return [param for group in self.param_groups for param in group["params"]]
+
+    def state_dict(self) -> dict[str, Any]:
+        """The groups and the state, with numbers in place of the parameters. It shares the optimizer's tensors."""
+        numbers: dict[Any, int] = {}
+        for number, param in enumerate(self._all_parameters()):
+            numbers.setdefault(param, number)
+        return {
+            "state": {numbers.get(key, key): _shallow_copy(entry) for key, entry in self.state.items()},
+            "param_groups": [
+                {option: value for option, value in group.items() if option != "params"}
+                | {"params": [numbers[param] for param in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copy the options and state from `state_dict`. If they do not fit, nothing changes."""
+        saved = copy.deepcopy(state_dict["param_groups"])
+        sizes = [[len(group["params"]) for group in groups] for groups in (saved, self.param_groups)]
+        if sizes[0] != sizes[1]:
+            raise ValueError(f"load_state_dict: the saved parameter groups have sizes {sizes[0]}, not {sizes[1]}.")
+        params = dict(zip((number for group in saved for number in group["params"]), self._all_parameters()))
+        groups = [own | group | {"params": own["params"]} for group, own in zip(saved, self.param_groups)]
+        for group in groups:
+            self._check_options(group)
+        state: defaultdict[Tensor, Any] = defaultdict(dict)
+        for key, entry in state_dict["state"].items():
+            state[params.get(key, key)] = self._restored(params[key], entry) if key in params else copy.deepcopy(entry)
+        self.state, self.param_groups = state, groups
+
+    def _restored(self, param: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
+        """A copy of one parameter's state, in that parameter's dtype and layout."""
+        return {
+            name: copy.deepcopy(value) if name == "step" else trees.map_leaves(lambda x: _copy_for(param, x), value)
+            for name, value in saved.items()
+        }
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for number, group in enumerate(self.param_groups):
+            lines += [""] * bool(number) + [f"Parameter Group {number}"]
+            lines += [f"    {option}: {group[option]}" for option in sorted(group) if option != "params"]
+        return "\n".join([*lines, ")"])
+
+
+def _shallow_copy(entry: Any) -> Any:
+    return dict(entry) if type(entry) is dict else entry
+
+
+def _copy_for(param: Tensor, value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return copy.deepcopy(value)
+    value = value.detach()
+    dtype = param.dtype if param.dtype.is_floating_point and value.dtype.is_floating_point else value.dtype
+    if value.shape != param.shape:
+        return value.to(dtype, copy=True)
+    if param._meta.layout is not None and value._meta.layout is None:
+        value = from_whole(value, param.placement, param.sbp)
+    return empty_like(param, dtype=dtype).copy_(value)

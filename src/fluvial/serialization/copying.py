@@ -1,0 +1,82 @@
+"""`copy.deepcopy` and `pickle` for tensors. Tensors that share memory give copies that share theirs."""
+
+from __future__ import annotations
+
+import copy
+import copyreg
+from typing import Any
+
+import numpy as np
+
+from fluvial.backends.allocator import allocate
+from fluvial.core.device import device as Device
+from fluvial.core.device import usable
+from fluvial.core.host import computed
+from fluvial.core.meta import meta_of
+from fluvial.core.state import state
+from fluvial.core.storage import Storage
+from fluvial.core.tensor import Tensor, alias, handle, method
+from fluvial.ir.dtypes import dtype as DType
+
+_TAPE_ATTRIBUTES = "_grad", "_rewrites", "_retaining"
+
+
+# Pickles name the next two functions, so they keep their names and their arguments.
+def rebuild_storage(memory: np.ndarray | None) -> Storage:
+    if memory is None:
+        return Storage(None)
+    own = allocate(memory.size)
+    own[:] = memory
+    return Storage(own)
+
+
+def rebuild_tensor(
+    cls: type[Tensor],
+    storage: Storage,
+    offset: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: DType,
+    device: Device,
+    requires_grad: bool,
+) -> Tensor:
+    return _leaf(cls, handle(meta_of(shape, dtype, usable(device), strides), storage, offset), requires_grad)
+
+
+copyreg.pickle(Storage, lambda storage: (rebuild_storage, (storage.memory,)))
+
+
+def _leaf(cls: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
+    return alias(data, into=object.__new__(cls)).requires_grad_(requires_grad)
+
+
+def _attributes(tensor: Tensor) -> dict[str, Any]:
+    return {name: value for name, value in tensor.__dict__.items() if name not in _TAPE_ATTRIBUTES}
+
+
+@method
+def __reduce_ex__(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
+    if tensor._meta.layout is not None:
+        raise TypeError("a global tensor cannot be pickled. Pickle `tensor.numpy()` or `tensor.to_local()` instead.")
+    plain = tensor if tensor.is_meta else computed(tensor)
+    meta = plain._meta
+    view = plain._storage, plain._offset, meta.shape, meta.strides, meta.dtype, meta.device
+    return rebuild_tensor, (type(tensor), *view, tensor.requires_grad), _attributes(tensor) or None
+
+
+@method
+def __deepcopy__(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not tensor.is_leaf:
+        raise RuntimeError("deepcopy: only a leaf of the tape can be copied. Use `clone()`, or `detach()` it first.")
+    if tensor._level is None and state.recorder is None and not tensor.is_meta:
+        storage = computed(tensor)._storage
+        if storage not in memo:
+            memo[storage] = rebuild_storage(storage.memory)
+        data = handle(tensor._meta, memo[storage], tensor._offset)
+    else:
+        data = tensor.detach().clone()
+    result = memo[id(tensor)] = _leaf(type(tensor), data, tensor.requires_grad)
+    result.__dict__.update(copy.deepcopy(_attributes(tensor), memo))
+    if type(tensor) is Tensor and tensor.grad is not None:  # as in PyTorch, a parameter's gradient stays behind
+        result.grad = copy.deepcopy(tensor.grad, memo)
+    return result

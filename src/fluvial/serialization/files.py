@@ -1,0 +1,113 @@
+"""Safetensors files, as arrays and metadata."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+
+from fluvial.backends.allocator import allocate
+from fluvial.ir import dtypes
+
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+
+_DTYPES = {
+    "BOOL": dtypes.bool, "U8": dtypes.uint8, "U16": dtypes.uint16, "U32": dtypes.uint32, "U64": dtypes.uint64,
+    "I8": dtypes.int8, "I16": dtypes.int16, "I32": dtypes.int32, "I64": dtypes.int64, "F16": dtypes.float16,
+    "BF16": dtypes.bfloat16, "F32": dtypes.float32, "F64": dtypes.float64, "C64": dtypes.complex64,
+}  # fmt: skip
+_LENGTH_BYTES = 8
+
+
+def _is_path(file: File, method: str) -> bool:
+    if not isinstance(file, str | os.PathLike) and not hasattr(file, method):
+        raise TypeError(f"expected a path, or a binary file with `{method}`, but got {type(file).__name__}.")
+    return isinstance(file, str | os.PathLike)
+
+
+def name_of(file: File) -> str:
+    return repr(os.fspath(file) if isinstance(file, str | os.PathLike) else getattr(file, "name", file))
+
+
+def damaged(file: File, reason: str) -> Exception:
+    return RuntimeError(f"load: {name_of(file)} is damaged, or is not a safetensors file ({reason}).")
+
+
+def write(file: Any, arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
+    import safetensors.numpy
+
+    if not _is_path(file, "write"):
+        file.write(safetensors.numpy.save(arrays, metadata))
+    elif os.path.exists(file) and not os.path.isfile(file):  # a pipe or a device must not be replaced
+        with open(file, "wb") as stream:
+            write(stream, arrays, metadata)
+    else:
+        with _replacing(os.path.realpath(file)) as draft:
+            try:
+                safetensors.numpy.save_file(arrays, draft, metadata)
+            except safetensors.SafetensorError as fault:
+                raise OSError(f"save: cannot write {name_of(file)}: {fault}") from None
+
+
+@contextlib.contextmanager
+def _replacing(path: str) -> Iterator[str]:
+    """A new file that takes `path`'s place, with its permissions, once it is whole and on the disk."""
+    folder = os.path.dirname(path)
+    if not os.path.isdir(folder):
+        raise RuntimeError(f"save: the folder {folder!r} does not exist. Create it first.")
+    draft = os.path.join(folder, f".{uuid.uuid4().hex}.tmp")
+    try:
+        with open(draft, "xb"):
+            mode = os.stat(path if os.path.exists(path) else draft).st_mode
+        yield draft
+        _flush(draft)
+        os.chmod(draft, mode & 0o777)
+        os.replace(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.remove(draft)
+        raise
+    with contextlib.suppress(OSError):  # some file systems cannot flush a folder
+        _flush(folder)
+
+
+def _flush(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def read(file: Any) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """Each array gets aligned memory of its own, so that the file may change or vanish afterwards."""
+    import safetensors
+
+    if _is_path(file, "read"):
+        with open(file, "rb") as stream:
+            return read(stream)
+    content = file.read()
+    try:
+        entries = safetensors.deserialize(content)
+    except safetensors.SafetensorError as fault:
+        is_pickle = content.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"))
+        raise damaged(file, "it looks like a pickle, which is never run" if is_pickle else str(fault)) from None
+    # The library has checked the header, but gives its metadata only for a path.
+    header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")])
+    del content
+    arrays = {}
+    while entries:
+        name, entry = entries.pop()
+        if entry["dtype"] not in _DTYPES:
+            raise NotImplementedError(f"load: {name!r} in {name_of(file)} has the unsupported dtype {entry['dtype']}.")
+        memory = allocate(len(entry["data"]))
+        memory[:] = np.frombuffer(entry["data"], np.uint8)
+        if entry["dtype"] == "BOOL":
+            np.minimum(memory, 1, out=memory)  # kernels count on bytes of 0 and 1
+        arrays[name] = memory.view(_DTYPES[entry["dtype"]]._numpy).reshape(entry["shape"])
+    return {name: arrays[name] for name in header if name in arrays}, header.get("__metadata__") or {}

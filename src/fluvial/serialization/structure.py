@@ -1,0 +1,106 @@
+"""Version 1 of the checkpoint format: a nested object, as JSON and a flat dict of arrays. See docs/checkpoints.md."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from fluvial.core.dispatch import refresh
+from fluvial.core.host import read, share_array
+from fluvial.core.tensor import Tensor
+from fluvial.nn.parameter import Parameter
+
+_RESERVED_NAME = "__metadata__"
+_SEQUENCES = {"list": list, "tuple": tuple}
+_MAPPINGS = {"ordered_dict": OrderedDict, "dict": dict}
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._names: dict[tuple[Any, ...], str] = {}  # by the memory that a tensor views
+
+    def encode(self, value: Any, path: tuple[str, ...] = ()) -> Any:
+        if isinstance(value, np.generic) and value.dtype.kind in "biufcU":
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": repr(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, complex):
+            return {"complex": [self.encode(value.real), self.encode(value.imag)]}
+        if isinstance(value, Tensor):
+            return self._tensor(value, ".".join(path))
+        for tag, kind in _SEQUENCES.items():
+            if isinstance(value, kind):
+                return {tag: [self.encode(item, (*path, str(index))) for index, item in enumerate(value)]}
+        for tag, mapping in _MAPPINGS.items():
+            if isinstance(value, mapping):
+                return {tag: [[self.encode(key, path), self.encode(value[key], (*path, str(key)))] for key in value]}
+        raise TypeError(
+            f"save: {'.'.join(path) or 'the object'} is a {type(value).__name__}, but a checkpoint holds only tensors,"
+            " numbers, strings and None, in dicts, lists and tuples. Of a module or optimizer, save the `state_dict()`."
+        )
+
+    def _tensor(self, tensor: Tensor, path: str) -> dict[str, Any]:
+        if tensor._meta.layout is not None:
+            raise NotImplementedError(
+                f"save: {path or 'the object'} is a global tensor. Gather it on every rank, with"
+                " `fluvial.from_numpy(tensor.numpy(force=True))`, and save the result on one."
+            )
+        memory = refresh(tensor)._storage, tensor._offset, tensor._meta
+        name = self._names.get(memory)
+        if name is None:
+            name = self._names[memory] = self._free_name(path or "tensor")
+            array = np.asarray(read(tensor), order="C")  # safetensors takes the bytes as they lie
+            self.arrays[name] = array[..., None].view(np.float64) if array.dtype == np.complex128 else array
+        flags = {
+            "complex128": tensor.dtype._numpy == np.complex128,
+            "parameter": isinstance(tensor, Parameter),
+            "requires_grad": tensor.requires_grad,
+        }
+        return {"tensor": {"name": name} | {flag: True for flag, holds in flags.items() if holds}}
+
+    def _free_name(self, path: str) -> str:
+        path = path.encode(errors="backslashreplace").decode()
+        candidates = itertools.chain([path], (f"{path}#{number}" for number in itertools.count(1)))
+        return next(name for name in candidates if name not in self.arrays and name != _RESERVED_NAME)
+
+
+class Decoder:
+    def __init__(self, arrays: dict[str, np.ndarray], device: Any) -> None:
+        self._arrays, self._device = arrays, device
+        self._data: dict[str, Tensor] = {}
+        self._tensors: dict[tuple[str, bool, bool], Tensor] = {}
+
+    def decode(self, node: Any) -> Any:
+        if node is None or isinstance(node, bool | int | float | str):
+            return node
+        [(tag, content)] = node.items()
+        if tag == "tensor":
+            return self.tensor(**content)
+        if tag == "float":
+            return float(content)
+        if tag == "complex":
+            return complex(*map(self.decode, content))
+        if tag in _SEQUENCES:
+            return _SEQUENCES[tag](map(self.decode, content))
+        return _MAPPINGS[tag]((self.decode(key), self.decode(value)) for key, value in content)
+
+    def tensor(
+        self, name: str, complex128: bool = False, parameter: bool = False, requires_grad: bool = False
+    ) -> Tensor:
+        """Tied tensors come back as one object, or where their flags differ, on one memory."""
+        if name not in self._data:
+            array = self._arrays[name]
+            array = array.view(np.complex128).squeeze(-1) if complex128 else array
+            self._data[name] = share_array(array).to(device=self._device)
+        key = name, parameter, requires_grad
+        if key not in self._tensors:
+            data = self._data[name].detach()
+            self._tensors[key] = Parameter(data, requires_grad) if parameter else data.requires_grad_(requires_grad)
+        return self._tensors[key]
