@@ -7,6 +7,9 @@ from fluvial.core.device import device
 from fluvial.core.meta import Size
 from fluvial.core.promotion import can_cast, get_default_dtype, promote_types, set_default_dtype
 from fluvial.core.tensor import Tensor
+from fluvial.distributed import env, sbp
+from fluvial.distributed.conversion import to_global
+from fluvial.distributed.placements import placement
 from fluvial.func import vmap
 from fluvial.graph import compile
 from fluvial.ir.dtypes import (

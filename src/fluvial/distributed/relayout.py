@@ -1,0 +1,66 @@
+"""The primitives that change a global tensor's layout, or its gradient's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fluvial.core.meta import Meta
+from fluvial.core.primitive import Call, Labels, Piece, Primitive
+from fluvial.core.tensor import Tensor
+from fluvial.distributed.boxing import boxed
+from fluvial.distributed.layout import Layout, MeshSbp, layout_of
+from fluvial.distributed.placements import placement as Placement
+from fluvial.primitives.creation import CONTIGUOUS, copy_of
+from fluvial.primitives.joining import labels_except
+from fluvial.primitives.views import ViewPrimitive
+
+
+class Conversion(Primitive):
+    """It needs no signature: `infer` gives its result's layout, and ranks outside the placement take part too."""
+
+    def convert(self, call: Call, piece: Tensor) -> Tensor:
+        """This rank's piece of the result, from its piece of the operand."""
+        raise NotImplementedError
+
+
+class Relayout(Conversion):
+    """A copy in `layout`. Its gradient goes back to `origin`, as `grad_sbp` or else with the sbp that it has."""
+
+    def infer(self, x: Meta, *, layout: Layout, origin: Placement, grad_sbp: MeshSbp | None) -> Meta:
+        return x.fresh(x.shape).with_layout(x.layout and layout)
+
+    def convert(self, call: Call, piece: Tensor) -> Tensor:
+        (x,) = call.operands
+        assert x.layout is not None
+        result = boxed(piece, x, x.layout, call.named["layout"])
+        return copy_of(result, order=CONTIGUOUS) if result._storage is piece._storage else result
+
+    def vjp_x(self, grad: Tensor, origin: Placement, grad_sbp: MeshSbp | None) -> Tensor:
+        return in_layout(grad, Layout(origin, grad_sbp or layout_of(grad).sbp))
+
+
+class PinGradient(ViewPrimitive):
+    """The operand as it is. Its gradient is converted to `layout`."""
+
+    def infer(self, x: Meta, *, layout: Layout) -> Meta:
+        return x
+
+    def labels(self, call: Call) -> Labels:
+        return labels_except(call)
+
+    def on_pieces(self, call: Call, operands: Sequence[Tensor], results: Sequence[Piece]) -> Tensor:
+        return operands[0].detach()
+
+    def vjp_x(self, grad: Tensor, layout: Layout) -> Tensor:
+        return in_layout(grad, layout)
+
+
+relayout, pin_gradient = Relayout(), PinGradient()
+
+
+def in_layout(x: Tensor, layout: Layout, grad_sbp: MeshSbp | None = None, copy: bool = False) -> Tensor:
+    """The global tensor `x` in `layout`: itself, or a view of itself, if it is so already."""
+    current = layout_of(x)
+    if copy or layout != current:
+        return relayout(x, attributes=(layout, current.placement, grad_sbp))
+    return x if grad_sbp is None else pin_gradient(x, attributes=(layout.with_sbp(*grad_sbp),))
