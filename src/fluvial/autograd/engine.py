@@ -81,7 +81,7 @@ def _propagate(
             found[node] = grad
         if bits:
             for edge, part in zip(node.edges, node.backward(grad, bits, retain)):
-                if part is not None:
+                if part is not None and edge in needs:
                     earlier = pending.get(edge)
                     pending[edge] = part if earlier is None else earlier + part
     return found

@@ -10,7 +10,6 @@ from weakref import ref
 from fluvial.autograd.rules import Rules, rules_for
 from fluvial.compiler.staging import run_staged
 from fluvial.core.dispatch import tape
-from fluvial.core.level import Level
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call
 from fluvial.core.state import state
@@ -118,6 +117,8 @@ class PrimitiveNode(Node):
 
     def backward(self, grad: Any, needs: int, retain: bool) -> Sequence[Any]:
         rules, kept = self.rules, self.saved
+        if rules.hands_on:
+            return grad, grad
         if kept is None:
             raise freed_error(self.name())
         saved = []
@@ -132,16 +133,9 @@ class PrimitiveNode(Node):
             for place, number in enumerate(rules.saved_results, len(rules.saved_operands)):
                 saved[place] = alias(saved[place], self._node_of_result(number))
         elif rules.programs is not None and state.recorder is None:
-            if not rules.has_several_results:
-                return run_staged(
-                    rules.programs, needs, lambda given: rules.evaluate(given[0], given[1:], needs), [grad, *saved]
-                )
-            return run_staged(
-                rules.programs,
-                (needs, *grad),
-                lambda given: rules.evaluate(dict(zip(grad, given)), given[len(grad) :], needs),
-                [*grad.values(), *saved],
-            )
+            if rules.has_several_results:
+                return run_staged(rules.programs, rules.evaluate_flat, (needs, *grad), [*grad.values(), *saved])
+            return run_staged(rules.programs, rules.evaluate_flat, needs, [grad, *saved])
         return rules.evaluate(grad, saved, needs)
 
     def _node_of_result(self, number: int) -> Node | None:
@@ -156,17 +150,7 @@ class PrimitiveNode(Node):
         return port
 
 
-def _tracked_bits(operands: Sequence[Tensor], level: Level | None) -> int:
-    tracked, bit = 0, 1
-    for x in operands:
-        if x._node is not None and x._level is level:
-            tracked |= bit
-        bit <<= 1
-    return tracked
-
-
-def record(call: Call, operands: Sequence[Tensor], results: Sequence[Tensor], level: Level | None) -> None:
-    tracked = _tracked_bits(operands, level)
+def record(call: Call, tracked: int, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     rules = call.tape_rules.get(tracked) or rules_for(call, tracked)
     if not rules.makes_node:
         return
@@ -193,14 +177,14 @@ def record(call: Call, operands: Sequence[Tensor], results: Sequence[Tensor], le
             node.ports[number] = ref(port)
     else:
         results[0]._node = node
-    if state.recorder is not None and (level is None or not level.depth):
+    if state.recorder is not None and (results[0]._level is None or not results[0]._level.depth):
         state.recorder.tracked += map(ref, results)
         for tensor, _ in saved:
             tensor._data = None  # marks it as made during the recording
 
 
-def _saves_first_operand(call: Call, operands: Sequence[Tensor]) -> bool:
-    return 0 in rules_for(call, _tracked_bits(operands, None)).saved_operands
+def _saves_first_operand(call: Call, tracked: int) -> bool:
+    return 0 in rules_for(call, tracked).saved_operands
 
 
 tape.record, tape.saves_first_operand = record, _saves_first_operand

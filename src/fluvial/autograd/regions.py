@@ -103,7 +103,7 @@ class RegionNode(Node):
             if all(below & self.freed or not below for below in template.below_ends):
                 self.freed, self.kept = -1, None
 
-        def pull_back(given: Sequence[Tensor]) -> list[Tensor | None]:
+        def pull_back(_: object, given: Sequence[Tensor]) -> list[Tensor | None]:
             outside = [Node() for _ in range(template.outside)]
             ends = self._instantiate(given[len(grad) :], outside, next_order(), {}, ~used)
             targets = [node for number, node in enumerate(outside) if needs >> number & 1]
@@ -111,7 +111,7 @@ class RegionNode(Node):
             return [found.get(node) for node in outside]
 
         given = [*grad.values(), *kept]
-        return pull_back(given) if state.recorder else run_staged(plan.backward_programs, key, pull_back, given)
+        return pull_back(key, given) if state.recorder else run_staged(plan.backward_programs, pull_back, key, given)
 
     def _instantiate(
         self, kept: Sequence[Tensor], outside: Sequence[Node], order: float, reused: dict[int, Any], freed: int
@@ -123,7 +123,9 @@ class RegionNode(Node):
                 if state.recorder:
                     pieces = template.saved_tensors(kept)
                 else:
-                    pieces = run_staged(self.plan.backward_programs, "saved", template.saved_tensors, kept)
+                    pieces = run_staged(
+                        self.plan.backward_programs, lambda _, given: template.saved_tensors(given), None, kept
+                    )
         return template.instantiate(pieces, outside, order, reused, freed)
 
     def dissolve(self) -> None:

@@ -97,22 +97,22 @@ class Replay:
         numbers = {id(source.tensor): number for number, source in enumerate(recorder.sources)}
         self.results: list[_Result] = []
 
-        def describe(tensor: Tensor) -> int:
+        def add(tensor: Tensor, view: tuple[int, tuple[ViewStep, ...]] | None) -> int:
             if id(tensor) not in numbers:
-                piece, known = piece_of(tensor), tensor._view
+                piece = piece_of(tensor)
                 if id(piece._storage) not in homes or (tensor._node is not None and id(tensor) not in ports):
                     raise Unreplayable
-                view = (
-                    None
-                    if known is None or id(piece_of(known.base)._storage) not in homes
-                    else (describe(known.base), known.steps)
-                )
                 home, origin = homes[id(piece._storage)]
                 numbers[id(tensor)] = len(recorder.sources) + len(self.results)
-                self.results.append(
-                    _Result(home, piece._offset - origin, piece._meta, wrapping_of(tensor), ports.get(id(tensor)), view)
-                )
+                port, offset = ports.get(id(tensor)), piece._offset - origin
+                self.results.append(_Result(home, offset, piece._meta, wrapping_of(tensor), port, view))
             return numbers[id(tensor)]
+
+        def describe(tensor: Tensor) -> int:
+            view = None if id(tensor) in numbers else tensor._view
+            if view is None or id(piece_of(view.base)._storage) not in homes:
+                return add(tensor, None)
+            return add(tensor, (add(view.base, None), view.steps))
 
         self.leaves = [(describe(leaf), None) if isinstance(leaf, Tensor) else (None, leaf) for leaf in leaves]
         finals = {owner: recorder.sources[owner].tensor._grad for owner in recorder.gradients}

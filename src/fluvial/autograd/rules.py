@@ -42,7 +42,7 @@ class Rules:
         self.differentiable = [n for n in range(len(found)) if tracked >> n & 1 and (self.joint or n in self.separate)]
         self.tracked_results = [n for n, meta in enumerate(call.results) if dtypes.is_inexact(meta.dtype)]
         self.makes_node = bool(self.differentiable and self.tracked_results)
-        self.has_several_results = primitive.result_names != ("out",)
+        self.has_several_results = primitive.has_several_results
 
         wanted = {name for _, asked in ([self.joint] if self.joint else self.separate.values()) for name in asked}
         self.saved_operands = [number for number, name in enumerate(names) if name in wanted]
@@ -51,9 +51,9 @@ class Rules:
         self.saved_names += [primitive.result_names[n] for n in self.saved_results]
         self.constants = dict.fromkeys(primitive.operand_names) | call.named | {"call": call}
         self.conjugates = primitive.is_holomorphic and any(meta.dtype.is_complex for meta in call.results)
-        # Fusing pays unless the rule is one view, or hands the gradient on as it is.
-        hands_on = primitive is add and all(meta is call.result for meta in call.operands if not meta.is_number)
-        self.programs = PlanCache(16) if call.on_cpu and not primitive.is_view and not hands_on else None
+        self.hands_on = primitive is add and all(meta is call.result for meta in call.operands if not meta.is_number)
+        # A view's rule is mostly a view itself, so there is nothing to fuse.
+        self.programs = PlanCache(16) if call.on_cpu and not primitive.is_view else None
 
     def evaluate(self, grad: Any, saved: Sequence[Tensor], needs: int) -> Gradients:
         """One gradient, or None, for each of `differentiable`, of which `needs` has a bit for those wanted."""
@@ -71,6 +71,16 @@ class Rules:
         else:
             found = {n: self.separate[n][0](grad, *map(values.__getitem__, self.separate[n][1])) for n in wanted}
         return [self._fitted(found[n], call.operands[n]) if n in wanted else None for n in self.differentiable]
+
+    def evaluate_flat(self, tag: Any, given: Sequence[Tensor]) -> Gradients:
+        """`evaluate`, of the gradients followed by the saved tensors.
+
+        `tag` is `needs`. For several results it goes on with the numbers of those that have a gradient.
+        """
+        if not self.has_several_results:
+            return self.evaluate(given[0], given[1:], tag)
+        needs, *present = tag
+        return self.evaluate(dict(zip(present, given)), given[len(present) :], needs)
 
     def _completed(self, given: dict[int, Tensor]) -> list[Tensor | None]:
         grads = [given.get(number) for number in range(len(self.call.results))]

@@ -27,13 +27,16 @@ class Program(NamedTuple):
         return outputs
 
 
-def compile_program(entries: Sequence[Entry], outputs: Sequence[int]) -> Program:
-    """Compile what it takes to make `outputs`, and the recording's writes to its inputs and other effects."""
+def compile_program(entries: Sequence[Entry], outputs: Sequence[int], leading_inputs: Sequence[int] = ()) -> Program:
+    """Compile what it takes to make `outputs`, and the recording's writes to its inputs and other effects.
+
+    The program takes `leading_inputs` first, whether it needs them or not.
+    """
     graph = Graph(entries, outputs)
     groups = fuse(graph)
     stored = stored_buffers(graph, groups)
 
-    lows: dict[int, int] = {}
+    lows = dict.fromkeys(leading_inputs, 0)
     for node in graph.nodes:
         for number in node.reads() if node.overwrites is None else range(2):
             value, offset = node.places[number]

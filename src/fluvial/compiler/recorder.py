@@ -32,6 +32,9 @@ class Input(NamedTuple):
     storage: Storage
     origin: int
 
+    def bytes_from(self, offset: int) -> Any:
+        return bytes_from(self.storage.memory, self.origin + offset)
+
 
 class Recorder:
     is_static = False
@@ -134,10 +137,7 @@ class Recorder:
         self._start_graph()
         for value in program.written:
             inputs[value].storage.prepare_for_write()
-        buffers = [
-            bytes_from(inputs[value].storage.memory, inputs[value].origin + low) for value, low in program.inputs
-        ]
-        outputs = program.run(buffers)
+        outputs = program.run([inputs[value].bytes_from(low) for value, low in program.inputs])
         for storage, memory in zip(storages, outputs):
             storage.memory = memory
         return outputs[len(storages) :]

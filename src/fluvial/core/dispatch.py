@@ -26,9 +26,9 @@ _new = object.__new__
 class Tape:
     """The stage that autograd registers."""
 
-    # (call, operands, results, level): give the results their nodes.
-    record: Callable[[Call, Sequence[Tensor], Sequence[Tensor], Level | None], None]
-    saves_first_operand: Callable[[Call, Sequence[Tensor]], bool]
+    # Both take a call and its `tracked_operands`. `record` also takes its operands, and gives its results nodes.
+    record: Callable[[Call, int, Sequence[Tensor], Sequence[Tensor]], None]
+    saves_first_operand: Callable[[Call, int], bool]
 
 
 tape = Tape()
@@ -102,58 +102,81 @@ def data_of(tensor: Tensor) -> Any:
 
 
 def apply(primitive: Primitive, *operands: Tensor, attributes: tuple[Any, ...] = ()) -> Any:
-    """Call `primitive`. It gives a tensor, or a tuple of them if its `infer` does."""
+    """Call `primitive`. It gives a tensor, or a tuple of them if it has several results."""
     key: list[Any] = [attributes]
+    buffers = []
     top = None
-    tracked = False
+    tracked, bit = 0, 1  # a bit for each operand that the tape of the top level follows
     try:
         for x in operands:
-            if x._view is not None:
+            if x._view is not None and x._view.version != x._storage.version:
                 refresh(x)
             key.append(x._meta)
-            level = x._level
-            if level is not top and level is not None and (top is None or level.depth > top.depth):
-                top, tracked = level, False
-            if x._node is not None and level is top:
-                tracked = True
+            if x._data is not None:
+                buffers.append(x._data)
+            elif x._level is not None and (top is None or x._level.depth > top.depth):
+                top, tracked = x._level, 0
+            if x._node is not None and x._level is top:
+                tracked |= bit
+            bit <<= 1
     except AttributeError:
         raise error(TypeError, f"expected a tensor, but got {type(x).__name__}.") from None
-    call = primitive.call(tuple(key))
-    tracked = tracked and state.grad_enabled and (top is None or top.is_open)
-    if tracked and primitive.decompose is not None:
-        return primitive.decompose(*operands, **call.named)
+    call = primitive.calls.get(tuple(key)) or primitive.call(tuple(key))
+    if tracked:
+        if not state.grad_enabled or (top is not None and not top.is_open):
+            tracked = 0
+        elif primitive.decompose is not None:
+            return primitive.decompose(*operands, **call.named)
 
+    results: Sequence[Tensor]
+    recorder = state.recorder
     if top is not None:
-        if state.recorder is not None:
-            state.recorder.note_sources(operands)
+        if recorder is not None:
+            recorder.note_sources(operands)
         results = top.apply(call, operands)
     elif primitive.is_view:
-        results = _view(call, operands[0])
+        results = [handle(meta, x._storage, x._offset + skip) for meta, skip in zip(call.results, call.skips)]
+        if recorder is not None:
+            recorder.note_views(x, results)
     elif not call.on_cpu:
         results = [handle(meta, Storage(None)) for meta in call.results]
-    elif state.recorder is not None:
-        results = state.recorder.record(call, operands)
+    elif recorder is not None:
+        results = recorder.record(call, operands)
     else:
-        results = [fresh(meta) for meta in call.results]
-        call.execute(*[data_of(x) for x in operands], *[result._data for result in results])
+        if len(buffers) < len(operands):
+            buffers = list(map(data_of, operands))
+        results = []
+        for meta in call.results:
+            results.append(fresh(meta))
+            buffers.append(results[-1]._data)
+        call.execute(*buffers)
 
     if primitive.is_view and (top is None or top.is_open):
-        _remember_base(call, operands[0], results)
+        _remember_base(call, x, results)
     if tracked and primitive.is_differentiable:
-        tape.record(call, operands, results, top)
-    return results[0] if primitive.result_names == ("out",) else tuple(results)
+        tape.record(call, tracked, operands, results)
+    return tuple(results) if primitive.has_several_results else results[0]
 
 
 Primitive.__call__ = apply  # type: ignore[method-assign,assignment]
 
 
-def _view(call: Call, source: Tensor) -> list[Tensor]:
-    skips: Any = call.memo.get("skips") or call.memo.setdefault("skips", call.primitive.skips(call))  # type: ignore[attr-defined]
-    storage, offset = source._storage, source._offset
-    views = [handle(meta, storage, offset + skip) for meta, skip in zip(call.results, skips)]
-    if state.recorder is not None:
-        state.recorder.note_views(source, views)
-    return views
+def apply_view(primitive: Primitive, source: Tensor, attributes: tuple[Any, ...]) -> Tensor:
+    """`apply` for a differentiable view with one result, with a short cut for plain tensors."""
+    call, known, storage = primitive.calls.get((attributes, source._meta)), source._view, source._storage
+    if call is None or source._data is None or (known and known.version != storage.version) or state.recorder:
+        return apply(primitive, source, attributes=attributes)
+    result = handle(call.result, storage, source._offset + call.skips[0])
+    step = ((primitive, attributes, 0),)
+    result._view = View(source, step) if known is None else View(known.base, known.steps + step)
+    if source._node is not None and state.grad_enabled:
+        tape.record(call, 1, (source,), (result,))
+    return result
+
+
+def tracked_operands(operands: Sequence[Tensor], level: Level | None) -> int:
+    """A bit for each operand that the tape of `level` follows."""
+    return sum(1 << number for number, x in enumerate(operands) if x._node is not None and x._level is level)
 
 
 def _remember_base(call: Call, source: Tensor, views: Sequence[Tensor]) -> None:
@@ -183,7 +206,7 @@ def unary(primitive: Primitive) -> Callable[[Tensor], Tensor]:
         result = fresh(call.result)
         call.execute(data, result._data)
         if input._node is not None and is_differentiable and state.grad_enabled:
-            tape.record(call, (input,), (result,), None)
+            tape.record(call, 1, (input,), (result,))
         return result
 
     return function
@@ -207,7 +230,7 @@ def binary(primitive: Primitive, reflected: bool = False) -> Callable[[Tensor, A
         result = fresh(call.result)
         call.execute(x, y, result._data)
         if (a._node is not None or b._node is not None) and is_differentiable and state.grad_enabled:
-            tape.record(call, (a, b), (result,), None)
+            tape.record(call, 2 if a._node is None else 1 if b._node is None else 3, (a, b), (result,))
         return result
 
     return operator

@@ -77,10 +77,15 @@ class Primitive:
         parameters = inspect.signature(self.infer).parameters.values()
         self.attribute_names = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
         self.operand_names = self.operand_names or tuple(p.name for p in parameters if p.kind < p.VAR_POSITIONAL)
+        self.has_several_results = self.result_names != Primitive.result_names
         self.is_differentiable = any(name.startswith("vjp") for name in dir(self))
 
     def plan(self, call: Call, results: Sequence[Operand], operands: Sequence[Operand]) -> list[Step]:
         return self.lower(backend_of(call.result.device), *results, *operands, **call.named)
+
+    def skips(self, call: Call) -> Sequence[int]:
+        """For a view, how many bytes further on than the operand each result starts."""
+        return (0,)
 
     def labels(self, call: Call) -> Labels:
         """By default nothing can be split."""
@@ -116,7 +121,8 @@ class Call:
     """A primitive with its attributes and its operands' metas: checked once, planned once, then run many times."""
 
     __slots__ = (
-        "attributes", "execute", "memo", "named", "on_cpu", "operands", "primitive", "result", "results", "tape_rules",
+        "attributes", "execute", "memo", "named", "on_cpu", "operands", "primitive", "result", "results", "skips",
+        "tape_rules",
     )  # fmt: skip
 
     def __init__(self, primitive: Primitive, operands: tuple[Meta, ...], attributes: tuple[Any, ...]) -> None:
@@ -129,6 +135,7 @@ class Call:
         inferred = primitive.infer(*operands, **self.named)
         self.results: tuple[Meta, ...] = inferred if type(inferred) is tuple else (inferred,)
         self.result: Meta = self.results[0]
+        self.skips = primitive.skips(self)
         self.on_cpu = self.result.device is CPU
         self.execute: Executable = self._plan_and_execute  # takes the operands' buffers, then the results'
         self.tape_rules: dict[int, Any] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fluvial.core.dispatch import ViewStep, data_of, refresh, replay, tape
+from fluvial.core.dispatch import ViewStep, data_of, refresh, replay, tape, tracked_operands
 from fluvial.core.errors import error
 from fluvial.core.level import deeper
 from fluvial.core.meta import Meta, broadcast_shapes
@@ -88,7 +88,8 @@ def write(destination: Tensor, source: Tensor, *, derived: bool = False) -> Tens
         _write_locally(call, destination, source)
     if is_tracked:
         old = alias(base) if derived and not steps and source._node is not None else base
-        tape.record(overwrite.call(((steps,), base._meta, source._meta)), (old, source), (base,), level)
+        call = overwrite.call(((steps,), base._meta, source._meta))
+        tape.record(call, tracked_operands((old, source), level), (old, source), (base,))
         base._rewrites += 1
     return destination
 
@@ -170,7 +171,7 @@ def update_pointwise(primitive: Pointwise, destination: Tensor, *others: Tensor)
             call.execute(*[x._data for x in operands], destination._data)
             storage.version += 1
             if is_tracked and primitive.is_differentiable:
-                tape.record(call, operands, (destination,), None)
+                tape.record(call, tracked_operands(operands, None), operands, (destination,))
                 destination._rewrites += 1
             return destination
     return update(primitive, destination, *others)
@@ -185,4 +186,8 @@ def _can_run_in_place(call: Call, operands: Sequence[Tensor], is_tracked: bool) 
     if not is_tracked:
         return not any(_may_overlap(destination, other) for other in others)
     shares_memory = any(other._storage is destination._storage or _may_overlap(destination, other) for other in others)
-    return destination._view is None and not shares_memory and not tape.saves_first_operand(call, operands)
+    return (
+        destination._view is None
+        and not shares_memory
+        and not tape.saves_first_operand(call, tracked_operands(operands, None))
+    )

@@ -20,10 +20,6 @@ class ViewPrimitive(Primitive):
     is_view = True
     linear_in = (("x",),)
 
-    def skips(self, call: Call) -> Sequence[int]:
-        """How many bytes further on than the operand each result starts."""
-        return (0,)
-
 
 class Detach(ViewPrimitive):
     def infer(self, x: Meta) -> Meta:

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from fluvial.core.dispatch import apply_view
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim, checked_sizes
 from fluvial.core.tensor import Tensor, method, tensor_argument
@@ -51,7 +52,7 @@ def view(input: Tensor, *shape: Any, dtype: DType | None = None) -> Tensor:
         if input._offset % dtypes[0].itemsize:
             raise error(RuntimeError, f"the tensor does not start on a whole {dtypes[0]}. Clone it first.")
         return views.reinterpret(input, attributes=dtypes)
-    return views.reshape(input, attributes=(_completed(checked_sizes(shape), input),))
+    return apply_view(views.reshape, input, (_completed(checked_sizes(shape), input),))
 
 
 @method
@@ -65,7 +66,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] = ()) -> Tensor:
     wanted = _completed(checked_sizes((*sizes, *shape)), input)
     if not meta.is_contiguous and views.viewed_strides(meta, wanted) is None:
         input = copy_of(input, order=CONTIGUOUS)
-    return views.reshape(input, attributes=(wanted,))
+    return apply_view(views.reshape, input, (wanted,))
 
 
 @method
@@ -98,7 +99,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
         sizes = tuple(shape[dim] // -known if size == -1 else size for size in sizes)
     if not sizes or min(sizes) < 0 or math.prod(sizes) != shape[dim]:
         raise error(RuntimeError, f"sizes {list(sizes)} do not multiply to {shape[dim]}, the size of dimension {dim}.")
-    return views.reshape(input, attributes=((*shape[:dim], *sizes, *shape[dim + 1 :]),))
+    return apply_view(views.reshape, input, ((*shape[:dim], *sizes, *shape[dim + 1 :]),))
 
 
 @method
@@ -110,7 +111,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """
     shape = tensor_argument(input).shape
     dim = checked_dim(dim, len(shape) + 1)
-    return views.reshape(input, attributes=((*shape[:dim], 1, *shape[dim:]),))
+    return apply_view(views.reshape, input, ((*shape[:dim], 1, *shape[dim:]),))
 
 
 @method
@@ -125,7 +126,7 @@ def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     dims = {checked_dim(one, len(shape)) for one in named}  # type: ignore[arg-type]
     if len(dims) < len(named):
         raise error(RuntimeError, f"a dimension appears more than once in {dim}.")
-    return views.reshape(input, attributes=(tuple(n for place, n in enumerate(shape) if n != 1 or place not in dims),))
+    return apply_view(views.reshape, input, (tuple(n for place, n in enumerate(shape) if n != 1 or place not in dims),))
 
 
 @method
@@ -138,7 +139,7 @@ def expand(input: Tensor, *sizes: Any) -> Tensor:
     shape, own = checked_sizes(sizes), input._meta.shape
     if -1 in shape:
         shape = tuple(own[dim] if n == -1 and -dim <= len(own) else n for dim, n in enumerate(shape, -len(shape)))
-    return views.expand(input, attributes=(shape,))
+    return apply_view(views.expand, input, (shape,))
 
 
 @method
@@ -152,7 +153,7 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] = ()) -> Tensor:
     order = tuple([checked_dim(dim, ndim) - ndim for dim in given])
     if len(order) != ndim or len(set(order)) != ndim:
         raise error(RuntimeError, f"{list(given)} must name each of the tensor's {ndim} dimensions once.")
-    return views.permute(input, attributes=(order,))
+    return apply_view(views.permute, input, (order,))
 
 
 @method
@@ -167,7 +168,7 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     order = list(range(-ndim, 0))
     if ndim:
         order[first], order[second] = order[second], order[first]
-    return views.permute(input, attributes=(tuple(order),))
+    return apply_view(views.permute, input, (tuple(order),))
 
 
 @method
@@ -180,19 +181,19 @@ def t(input: Tensor) -> Tensor:
     ndim = tensor_argument(input).ndim
     if ndim > 2:
         raise error(RuntimeError, f"expected at most 2 dimensions, but got {ndim}. Use `transpose` or `mT`.")
-    return views.permute(input, attributes=((-1, -2) if ndim == 2 else (),))
+    return apply_view(views.permute, input, ((-1, -2) if ndim == 2 else (),))
 
 
 def T(input: Tensor) -> Tensor:
     """The tensor with its dimensions reversed."""
-    return views.permute(input, attributes=(tuple(range(-1, -input.ndim - 1, -1)),))
+    return apply_view(views.permute, input, (tuple(range(-1, -input.ndim - 1, -1)),))
 
 
 def mT(input: Tensor) -> Tensor:
     """The tensor with its last two dimensions swapped."""
     if input._meta.ndim < 2:
         raise error(RuntimeError, f"expected a matrix or a batch of them, but got {input.ndim} dimensions.")
-    return views.permute(input, attributes=((-1, -2),))
+    return apply_view(views.permute, input, ((-1, -2),))
 
 
 method(property(T), "T")
@@ -210,7 +211,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     size = input._meta.shape[dim]
     if not -size <= index < size:
         raise error(IndexError, f"index {index} is out of bounds for dimension {dim + input.ndim} with size {size}.")
-    return views.select(input, attributes=(dim, index % size))
+    return apply_view(views.select, input, (dim, index % size))
 
 
 @method
@@ -229,7 +230,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     start += size if start < 0 else 0
     if not 0 <= length <= size - start:
         raise error(RuntimeError, f"length {length} from start {start} does not fit a dimension of size {size}.")
-    return views.slice_(input, attributes=(dim, start, length, 1))
+    return apply_view(views.slice_, input, (dim, start, length, 1))
 
 
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
