@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from fluvial.core.errors import error, published
+from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ops.creation import checked_fill
@@ -151,7 +152,13 @@ def _where(input: Tensor, condition: Tensor, other: Tensor | complex) -> Tensor:
     return where(condition, input, other)
 
 
-method(_where, "where")
+published(_where, "where")
+method(_where)
+
+
+@method
+def __contains__(input: Tensor, element: Tensor | complex) -> bool:
+    return bool(eq(input, element).any())
 
 
 @pointwise()
@@ -165,13 +172,14 @@ def masked_fill(input: Tensor, mask: Tensor, value: Tensor | complex) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise error(RuntimeError, f"`value` must be a number or a 0-d tensor, but is {list(value.shape)}. Use `where`.")
     value = value if isinstance(value, Tensor) else checked_fill(value, dtype)
-    return choose(mask, value.to(dtype), input)
+    return choose(mask, value.to(dtype), input).contiguous()
 
 
-def _above_diagonal(input: Tensor) -> Tensor:
+def _above(diagonal: int, input: Tensor) -> Tensor:
+    """How far above `diagonal` each element lies."""
     if tensor_argument(input).ndim < 2:
         raise error(RuntimeError, f"expected at least 2 dimensions, but got {input.ndim}.")
-    return indices_along(input, -1) - indices_along(input, -2)
+    return indices_along(input, -1) - indices_along(input, -2) - checked_sizes([diagonal])[0]
 
 
 @pointwise()
@@ -182,7 +190,7 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     tensor([[1., 0.],
             [1., 1.]])
     """
-    return choose(_above_diagonal(input) <= diagonal, input, False)
+    return choose(_above(diagonal, input) <= 0, input, False).contiguous()
 
 
 @pointwise()
@@ -193,4 +201,4 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     tensor([[0., 1.],
             [0., 0.]])
     """
-    return choose(_above_diagonal(input) >= diagonal, input, False)
+    return choose(_above(diagonal, input) >= 0, input, False).contiguous()

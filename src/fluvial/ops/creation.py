@@ -18,6 +18,8 @@ from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.forms import with_out
+from fluvial.ops.limits import finfo
+from fluvial.ops.memory import layout as Layout
 from fluvial.primitives import creation
 from fluvial.primitives.creation import blank_like, flat_indices, indices_along
 from fluvial.primitives.methods.conversion import MemoryFormat, order_for
@@ -44,12 +46,15 @@ class Options(TypedDict, total=False):
     dtype: DType | None
     device: str | Device | None
     requires_grad: bool
+    layout: Layout | None
+    pin_memory: bool
     placement: Any
     sbp: Any
 
 
 # Gives a tensor like its first argument, in the dtype that is its second.
 Maker = Callable[[Tensor, DType], Tensor]
+_LARGEST = {dtype: finfo(dtype).max for dtype in dtypes.BY_NAME.values() if dtype.is_floating_point}
 
 
 def checked_dtype(dtype: DType | None, default: DType) -> DType:
@@ -61,6 +66,10 @@ def checked_dtype(dtype: DType | None, default: DType) -> DType:
 def check_options(options: Options) -> None:
     if unknown := options.keys() - Options.__optional_keys__:
         raise error(TypeError, f"got an unexpected keyword argument {unknown.pop()!r}.")
+    if not isinstance(options.get("layout"), Layout | None):
+        raise error(TypeError, f"layout must be fluvial.strided, but got {options['layout']!r}.")
+    if options.get("pin_memory"):
+        raise error(NotImplementedError, "pinned memory needs a CUDA backend. Leave `pin_memory` out.")
     if options.get("placement") is not None and options.get("device") is not None:
         raise error(TypeError, "got both `device` and `placement`. A placement names its own devices.")
 
@@ -79,7 +88,15 @@ def made(make: Maker, like: Tensor | tuple[int, ...], default_dtype: DType, opti
     result = make(like, checked_dtype(options.get("dtype"), default_dtype))
     if is_global:
         result = laid_out(result, placement, sbp)
-    return result.requires_grad_() if options.get("requires_grad") else result
+    return tracked_if_asked(result, options)
+
+
+def tracked_if_asked(result: Tensor, options: Options) -> Tensor:
+    if not options.get("requires_grad"):
+        return result
+    if not dtypes.is_inexact(result.dtype):
+        raise error(RuntimeError, f"only floating point and complex tensors can require grad, not {result.dtype}.")
+    return result.requires_grad_()
 
 
 def checked_fill(value: Any, dtype: DType) -> Tensor:
@@ -93,7 +110,7 @@ def checked_fill(value: Any, dtype: DType) -> Tensor:
         low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if dtype.is_signed else (1 - 2**bits, 2**bits)
         fits = not value.imag and low <= value.real < high
     else:
-        fits = not dtype.is_floating_point or not value.imag
+        fits = dtype not in _LARGEST or not (value.imag or _LARGEST[dtype] < abs(value) < math.inf)
     if not fits:
         raise error(RuntimeError, f"{value} cannot be converted to {dtype} without overflow.")
     return number
@@ -219,18 +236,21 @@ def new_ones(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, **op
     return new_full(input, shape_of(sizes, size), 1, **options)
 
 
-method(new_zeros, "new_empty")
+@method
+def new_empty(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """`empty`, with this tensor's dtype and device."""
+    return new_full(input, shape_of(sizes, size), 0, **options)
 
 
 @with_out
-def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     """Numbers from `start` up to, but not including, `end`. A lone argument is the end.
 
     >>> arange(1, 2.5, 0.5)
     tensor([1.0000, 1.5000, 2.0000])
     """
-    bounds = (0, start, step) if end is None else (start, end, step)
-    start, end, step = (operand(bound).item() for bound in bounds) if _has_tensor(bounds) else bounds
+    bounds = (0, start, step) if end is None else (0 if start is None else start, end, step)
+    start, end, step = map(_number, bounds)
     if not all(isinstance(bound, numbers.Real) for bound in (start, end, step)):
         raise error(TypeError, f"expected real numbers, but got {bounds}.")
     if not step or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
@@ -239,18 +259,22 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Opt
     count = -((start - end) // step) if is_whole else math.ceil((end - start) / step)
 
     def count_up(like: Tensor, dtype: DType) -> Tensor:
+        if dtype is dtypes.bool:
+            raise error(RuntimeError, "booleans cannot count. Compare a range of integers instead.")
         values = flat_indices(like) if is_whole else flat_indices(like).to(dtypes.float64)
         return (values if (start, step) == (0, 1) else values * step + start).to(dtype)
 
     return made(count_up, (int(count),), dtypes.int64 if is_whole else get_default_dtype(), options)
 
 
-def _has_tensor(values: Sequence[Any]) -> bool:
-    return any(isinstance(value, Tensor) for value in values)
+def _number(value: Any) -> Any:
+    if isinstance(value, Tensor) and value.ndim:
+        raise error(RuntimeError, f"expected a number or a 0-d tensor, but got a tensor of shape {list(value.shape)}.")
+    return value.item() if isinstance(value, Tensor) else value
 
 
 @with_out
-def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -> Tensor:
+def linspace(start: Tensor | complex, end: Tensor | complex, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced numbers, from `start` to `end` exactly.
 
     >>> linspace(0, 1, 3)
@@ -258,11 +282,15 @@ def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -
     """
 
     def space(like: Tensor, dtype: DType) -> Tensor:
-        index, step = flat_indices(like).to(dtypes.float64), (end - start) / max(steps - 1, 1)
-        from_start = index * step + start
-        return from_start.where(index < max(steps // 2, 1), end - (steps - 1 - index) * step).to(dtype)
+        if kind is Kind.COMPLEX and not dtype.is_complex:
+            raise error(RuntimeError, f"{dtype} cannot hold the numbers from {first} to {last}. Use a complex dtype.")
+        low, high = (first, last) if dtypes.is_inexact(dtype) else (int(first), int(last))
+        index, step = flat_indices(like).to(dtypes.float64), (high - low) / max(steps - 1, 1)
+        return (index * step + low).where(index < max(steps // 2, 1), high - (steps - 1 - index) * step).to(dtype)
 
-    return made(space, checked_sizes([steps]), get_default_dtype(), options)
+    first, last = _number(start), _number(end)
+    kind = Kind.COMPLEX if isinstance(first + last, complex) else Kind.FLOAT
+    return made(space, checked_sizes([steps]), default_of(kind), options)
 
 
 @with_out

@@ -8,28 +8,30 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from fluvial.autograd.modes import no_grad
 from fluvial.backends.allocator import allocate
 from fluvial.core.device import device as Device
 from fluvial.core.device import usable
 from fluvial.core.errors import error, published
 from fluvial.core.host import share_array
 from fluvial.core.meta import Size
-from fluvial.core.promotion import default_of, get_default_dtype
+from fluvial.core.promotion import common_dtype, default_of, get_default_dtype
 from fluvial.core.state import state
-from fluvial.core.tensor import Tensor, method, tensor_argument
+from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.distributed.conversion import from_whole
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops.creation import Options, check_options, checked_dtype, empty
+from fluvial.ops.creation import Options, check_options, checked_dtype, empty, tracked_if_asked
 from fluvial.primitives.methods.conversion import MemoryFormat
 
-__all__ = ["as_tensor", "from_numpy", "is_complex", "is_floating_point", "is_tensor", "numel", "tensor"]
+__all__ = ["as_tensor", "from_numpy", "is_complex", "is_floating_point", "is_tensor", "numel", "result_type", "tensor"]
 
 
 def _as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
     """`data` as an array, and the dtype that it should have."""
     try:
-        array = np.asarray(data)
+        with no_grad():  # lets NumPy read the tensors in a list
+            array = np.asarray(data)
     except ValueError:
         raise error(ValueError, "the nested sequences have different lengths. Make them rectangular.") from None
     if array.dtype.newbyteorder("=") not in dtypes.BY_NUMPY:
@@ -37,12 +39,15 @@ def _as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
             raise error(ValueError, "an integer overflows int64. Pass floats instead.")
         raise error(TypeError, f"expected numbers, but got data of {array.dtype}.")
     natural = dtypes.BY_NUMPY[array.dtype.newbyteorder("=")]
-    if dtype is None and dtypes.is_inexact(natural):
-        first = data
-        while isinstance(first, list | tuple) and first:
-            first = first[0]
-        if not isinstance(first, np.ndarray | np.generic | Tensor):  # Python's floats have no width of their own
-            natural = default_of(natural._kind)
+    first = data
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if not isinstance(first, np.ndarray | np.generic | Tensor):  # Python's numbers have no width of their own
+        if natural is dtypes.uint64 and dtype is None:
+            raise error(ValueError, "an integer overflows int64. Pass floats instead.")
+        if natural.is_complex and dtype is not None and not dtype.is_complex:
+            raise error(TypeError, f"complex numbers cannot be stored as {dtype}. Pass their real parts.")
+        natural = default_of(natural._kind)
     wanted = checked_dtype(dtype, natural)
     if wanted._kind is dtypes.Kind.INTEGER and array.size and not isinstance(data, np.ndarray):
         limits = np.iinfo(wanted._numpy)
@@ -74,7 +79,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
         result = from_whole(result, options.get("placement"), options.get("sbp"))
     elif options.get("device") is not None:
         result = result.to(usable(options["device"]))
-    return result.requires_grad_() if options.get("requires_grad") else result
+    return tracked_if_asked(result, options)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: str | Device | None = None) -> Tensor:
@@ -105,8 +110,10 @@ def from_numpy(ndarray: np.ndarray, /) -> Tensor:
 @method
 def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
     """`tensor`, with this tensor's dtype and device."""
-    defaults: Options = {"dtype": input.dtype, "device": input.device}
-    return tensor(data, **(defaults | options))
+    options["dtype"] = options.get("dtype") or input.dtype
+    if options.get("placement") is None:
+        options["device"] = options.get("device") or input.device
+    return tensor(data, **options)
 
 
 def _construct(cls: type[Tensor], *args: Any) -> Tensor:
@@ -162,10 +169,43 @@ def numel(input: Tensor) -> int:
     return tensor_argument(input).numel
 
 
+def result_type(tensor: Tensor | complex, other: Tensor | complex) -> DType:
+    """The dtype of `tensor + other`.
+
+    >>> result_type(flow.ones(2, dtype=flow.int8), 1000)
+    fluvial.int8
+    """
+    return common_dtype([operand(tensor)._meta, operand(other)._meta])
+
+
 @method
 def type_as(input: Tensor, other: Tensor) -> Tensor:
     """This tensor with the dtype and device of `other`."""
+    tensor_argument(other)
     return input.to(other)
+
+
+def _type(input: Tensor, dtype: DType, non_blocking: bool = False) -> Tensor:
+    """`self.to(dtype)`."""
+    return input.to(dtype=dtype, non_blocking=non_blocking)
+
+
+published(_type, "type")
+method(_type)
+
+
+@method
+def cuda(
+    input: Tensor,
+    device: str | Device | int | None = None,
+    non_blocking: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`self.to("cuda")`."""
+    where = Device("cuda", device) if isinstance(device, int | None) else Device(device)
+    if where.type != "cuda":
+        raise error(RuntimeError, f"{where} is not a CUDA device. Use `to`.")
+    return input.to(where, non_blocking=non_blocking, memory_format=memory_format)
 
 
 def _converter(name: str, destination: DType | str) -> Callable[..., Tensor]:
@@ -189,6 +229,5 @@ for _name, _destination in {
     "float": dtypes.float32,
     "double": dtypes.float64,
     "cpu": "cpu",
-    "cuda": "cuda",
 }.items():
     method(_converter(_name, _destination))  # type: ignore[arg-type]

@@ -7,16 +7,19 @@ from typing import Any
 
 from fluvial.core.dispatch import unary
 from fluvial.core.errors import error, published
+from fluvial.core.promotion import common_dtype
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.data import tensor
-from fluvial.ops.forms import in_place, op, pointwise
+from fluvial.ir.dtypes import Kind
+from fluvial.ops.data import result_type, tensor
+from fluvial.ops.forms import in_place, op, pointwise, synonym
 from fluvial.primitives import arithmetic, transcendental
 from fluvial.primitives.logic import choose
+from fluvial.primitives.matmul import check_same_dtype
 from fluvial.primitives.pointwise import Pointwise
 
 __all__ = [
-    "abs", "add", "addcdiv", "addcmul", "ceil", "clamp", "conj", "cos", "div", "erf", "exp", "expm1", "floor",
+    "abs", "add", "addcdiv", "addcmul", "ceil", "clamp", "clamp_max", "clamp_min", "clip", "conj", "cos", "div", "erf", "exp", "expm1", "floor",
     "floor_divide", "lerp", "log", "log1p", "maximum", "minimum", "mul", "neg", "pow", "reciprocal", "relu", "remainder",
     "rsqrt", "sigmoid", "sign", "sin", "sqrt", "square", "sub", "tanh", "trunc",
 ]  # fmt: skip
@@ -61,9 +64,10 @@ def _tensors(input: Any, other: Any) -> tuple[Tensor, Tensor]:
 def _scaled(other: Tensor, alpha: Any, input: Tensor) -> Tensor:
     if type(alpha) is int and alpha == 1:
         return other
-    if isinstance(alpha, float | complex) and not (dtypes.is_inexact(input.dtype) or dtypes.is_inexact(other.dtype)):
-        raise error(RuntimeError, f"alpha must be an integer for integer tensors, but got {alpha}.")
-    return other * alpha
+    dtype, kind = result_type(input, other), operand(alpha).dtype._kind
+    if kind > max(dtype._kind, Kind.INTEGER) or (kind is Kind.BOOL and dtype is not dtypes.bool):
+        raise error(RuntimeError, f"a result of {dtype} cannot be scaled by alpha={alpha}. Multiply `other` instead.")
+    return (other if other._meta.is_number else other.to(dtype)) * (bool(alpha) if dtype is dtypes.bool else alpha)
 
 
 @pointwise(arithmetic.add)
@@ -112,7 +116,7 @@ def div(input: Tensor | complex, other: Tensor | complex, *, rounding_mode: str 
         return a // b
     if rounding_mode != "trunc":
         raise error(RuntimeError, f"rounding_mode must be None, 'trunc' or 'floor', but got {rounding_mode!r}.")
-    if a.dtype.is_floating_point or b.dtype.is_floating_point:
+    if dtypes.is_inexact(result_type(a, b)):
         return trunc(a / b)
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
 
@@ -223,6 +227,29 @@ def clamp(input: Tensor, min: Tensor | float | None = None, max: Tensor | float 
     return input if max is None else choose((input <= max) | (input != input), input, max)
 
 
+clip = synonym(clamp, "clip")
+
+
+@pointwise()
+def clamp_min(input: Tensor, min: Tensor | float) -> Tensor:
+    """`clamp(input, min=min)`.
+
+    >>> clamp_min(flow.arange(3), 1)
+    tensor([1, 1, 2])
+    """
+    return clamp(input, min=min)
+
+
+@pointwise()
+def clamp_max(input: Tensor, max: Tensor | float) -> Tensor:
+    """`clamp(input, max=max)`.
+
+    >>> clamp_max(flow.arange(3), 1)
+    tensor([0, 1, 1])
+    """
+    return clamp(input, max=max)
+
+
 @pointwise()
 def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     """`input + weight * (end - input)`, which is exactly `end` for a weight of 1.
@@ -230,10 +257,15 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     >>> lerp(flow.tensor([0.0]), flow.tensor([8.0]), 0.25)
     tensor([2.])
     """
-    if tensor_argument(input).dtype is not tensor_argument(end).dtype:
-        raise error(RuntimeError, f"`input` is {input.dtype}, but `end` is {end.dtype}. Convert one with `to`.")
-    gap, weight = end - input, operand(weight)
+    weight = operand(weight)
+    check_same_dtype(tensor_argument(input), tensor_argument(end), weight._meta if weight.ndim else None)
+    gap = end - input
     return choose(abs(weight) < 0.5, input + weight * gap, end - gap * (1 - weight))
+
+
+def _first_factor(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: complex) -> Tensor:
+    dtype = common_dtype([tensor_argument(x) for x in (input, tensor1, tensor2)])
+    return tensor1.to(dtype) * (value if dtypes.is_inexact(dtype) else int(value.real))
 
 
 @pointwise()
@@ -243,7 +275,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex =
     >>> addcmul(flow.ones(1), flow.tensor([2.0]), flow.tensor([3.0]), value=2)
     tensor([13.])
     """
-    return add(input, mul(mul(tensor1, value), tensor2))
+    return input + _first_factor(input, tensor1, tensor2, value) * tensor2
 
 
 @pointwise()
@@ -253,4 +285,6 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex =
     >>> addcdiv(flow.ones(1), flow.tensor([3.0]), flow.tensor([2.0]), value=2)
     tensor([4.])
     """
-    return add(input, div(mul(tensor1, value), tensor2))
+    if not any(dtypes.is_inexact(tensor_argument(x).dtype) for x in (tensor1, tensor2)):
+        raise error(RuntimeError, "both `tensor1` and `tensor2` are integers. Convert one with `float()`.")
+    return input + _first_factor(input, tensor1, tensor2, value) / tensor2

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from fluvial.core.errors import error, published
@@ -13,16 +15,37 @@ from fluvial.primitives.mutation import is_tracked, update, update_pointwise, wr
 from fluvial.primitives.pointwise import Pointwise
 
 F = TypeVar("F", bound=Callable[..., Any])
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def with_numpy_names(function: F) -> F:
+    """Accept `axis` for `dim` and `keepdims` for `keepdim`, as PyTorch does."""
+    if "dim" not in inspect.signature(function).parameters:
+        return function
+
+    @functools.wraps(function)
+    def renaming(*args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            for numpy_name, name in _NUMPY_NAMES.items():
+                if numpy_name in kwargs and name not in kwargs:
+                    kwargs[name] = kwargs.pop(numpy_name)
+        return function(*args, **kwargs)
+
+    published(renaming, function.__name__)
+    return cast(F, renaming)
 
 
 def with_out(function: F) -> F:
-    """Add the `out=` argument."""
+    """Add the `out=` argument. For a factory, it also gives the default dtype."""
+    is_factory = "options" in inspect.signature(function).parameters
 
     @functools.wraps(function)
     def writing(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        result = function(*args, **kwargs)
         if out is None:
-            return result
+            return function(*args, **kwargs)
+        if is_factory and kwargs.get("dtype") is None:
+            kwargs["dtype"] = tensor_argument(out).dtype
+        result = function(*args, **kwargs)
         if not isinstance(result, tuple):
             return _store(out, result)
         if not isinstance(out, tuple | list) or len(out) != len(result):
@@ -46,7 +69,7 @@ def _store(out: Tensor, result: Tensor) -> Tensor:
 
 def op(function: F) -> F:
     """A function that is a method too, and takes `out=`."""
-    return with_out(method(function))
+    return with_out(method(with_numpy_names(function)))
 
 
 def in_place(function: F, primitive: Pointwise | None = None) -> F:
@@ -66,3 +89,20 @@ def in_place(function: F, primitive: Pointwise | None = None) -> F:
 def pointwise(primitive: Pointwise | None = None) -> Callable[[F], F]:
     """An op with an in-place form."""
     return lambda function: op(in_place(function, primitive))
+
+
+def synonym(function: F, name: str) -> F:
+    """Another name for an op, in all its forms."""
+
+    def renamed(original: Any, name: str) -> Any:
+        copy = functools.wraps(original)(
+            FunctionType(original.__code__, original.__globals__, closure=original.__closure__)
+        )
+        copy.__defaults__, copy.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
+        published(copy, name)
+        return copy
+
+    for suffix in "", "_":
+        if bound := getattr(Tensor, function.__name__ + suffix, None):
+            method(renamed(bound, name + suffix))
+    return renamed(function, name)

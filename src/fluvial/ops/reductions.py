@@ -88,9 +88,14 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
 @op
 @fused
 def var(
-    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float = 1
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
 ) -> Tensor:
-    """The variance along `dim`: the sum of squared deviations, over the count less `correction`.
+    """The variance along `dim`: the sum of squared deviations, over the count less `correction`, by default 1.
 
     >>> var(flow.tensor([1.0, 3.0]), correction=0)
     tensor(1.)
@@ -98,17 +103,26 @@ def var(
     check_inexact(tensor_argument(input).dtype)
     if isinstance(dim, bool):
         dim, unbiased = None, dim
+    if correction is None:
+        correction = unbiased is None or unbiased
+    elif unbiased is not None:
+        raise error(TypeError, "got both `unbiased` and `correction`. Pass one.")
     x = widened(input)
     deviations = x - mean(x, dim, keepdim=True)
     deviations = abs(deviations) if x.dtype.is_complex else deviations
-    freedom = builtins.max(_count(x, dim) - (correction if unbiased is None else unbiased), 0)
+    freedom = builtins.max(_count(x, dim) - correction, 0)
     return (sum(deviations * deviations, dim, keepdim) / freedom).to(dtypes.real_part(input.dtype))
 
 
 @op
 @fused
 def std(
-    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float = 1
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`. Where it is 0, so is its gradient.
 
@@ -180,33 +194,39 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _first_extreme(min_, input, dim, keepdim)
 
 
-def _picked(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
+def _max_or_min(primitive: Reduction, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None) -> Any:
+    tensor_argument(input)
+    if isinstance(dim, Tensor) and other is None:
+        dim, other = None, dim
+    if other is not None:
+        if dim is not None or keepdim:
+            raise error(TypeError, "expected either another tensor, or `dim` and `keepdim`.")
+        return (maximum if primitive is max_ else minimum)(input, other)
+    if dim is None:
+        return _extreme(primitive, input, None, keepdim)
+    indices = _first_extreme(primitive, input, dim, True)
     values = input.gather(dim, indices)
     return ValuesAndIndices(values, indices) if keepdim else ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
 
 
 @op
-def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; with `dim`, the largest along it and their indices; with a tensor, `maximum`.
 
     >>> max(flow.tensor([[1, 5], [7, 2]]), 1).indices
     tensor([1, 0])
     """
-    if isinstance(dim, Tensor):
-        return maximum(input, dim)
-    return amax(input, keepdim=keepdim) if dim is None else _picked(input, dim, argmax(input, dim, True), keepdim)
+    return _max_or_min(max_, input, dim, keepdim, other)
 
 
 @op
-def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; with `dim`, the smallest along it and their indices; with a tensor, `minimum`.
 
     >>> min(flow.tensor([[1, 5], [7, 2]]))
     tensor(1)
     """
-    if isinstance(dim, Tensor):
-        return minimum(input, dim)
-    return amin(input, keepdim=keepdim) if dim is None else _picked(input, dim, argmin(input, dim, True), keepdim)
+    return _max_or_min(min_, input, dim, keepdim, other)
 
 
 def _logical(primitive: Reduction, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:

@@ -10,9 +10,9 @@ from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim, checked_sizes
 from fluvial.core.promotion import promote_types
 from fluvial.core.tensor import Tensor, method, tensor_argument
-from fluvial.ops.forms import with_out
+from fluvial.ops.forms import synonym, with_numpy_names, with_out
 from fluvial.primitives.joining import concatenate
-from fluvial.primitives.methods.conversion import clone
+from fluvial.primitives.methods.conversion import MemoryFormat, clone
 from fluvial.primitives.methods.views import (
     detach,
     flatten,
@@ -29,8 +29,8 @@ from fluvial.primitives.methods.views import (
 )
 
 __all__ = [
-    "broadcast_to", "cat", "chunk", "clone", "detach", "flatten", "narrow", "permute", "reshape", "select", "split",
-    "squeeze", "stack", "t", "transpose", "unbind", "unflatten", "unsqueeze",
+    "broadcast_to", "cat", "chunk", "clone", "concat", "detach", "flatten", "movedim", "narrow", "permute", "reshape", "select", "split",
+    "squeeze", "stack", "swapaxes", "t", "transpose", "unbind", "unflatten", "unsqueeze",
 ]  # fmt: skip
 
 
@@ -44,6 +44,7 @@ def _check_tensors(tensors: Sequence[Tensor], if_empty: type[Exception]) -> None
 
 
 @with_out
+@with_numpy_names
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along a dimension that they have.
 
@@ -62,7 +63,11 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return concatenate(*parts, attributes=(checked_dim(dim, ndim) - ndim,))
 
 
+concat = synonym(cat, "concat")
+
+
 @with_out
+@with_numpy_names
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension.
 
@@ -76,6 +81,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 @method
+@with_numpy_names
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Cut into at most `chunks` views of equal size, of which the last may be smaller.
 
@@ -88,6 +94,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @method
+@with_numpy_names
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """All slices along `dim`, as views without it.
 
@@ -96,6 +103,31 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """
     tensor_argument(input)
     return tuple(part.squeeze(dim) for part in split(input, [1] * input.size(dim), dim))
+
+
+@method
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """`transpose`, by its NumPy name.
+
+    >>> swapaxes(flow.zeros(2, 3), 0, 1).shape
+    fluvial.Size([3, 2])
+    """
+    return transpose(input, axis0, axis1)
+
+
+@method
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """Move some dimensions. The others keep their order.
+
+    >>> movedim(flow.zeros(2, 3, 4), 0, -1).shape
+    fluvial.Size([3, 4, 2])
+    """
+    ndim = tensor_argument(input).ndim
+    old, new = ([checked_dim(dim, ndim) for dim in checked_sizes([dims])] for dims in (source, destination))
+    if not len(old) == len(new) == len(set(old)) == len(set(new)):
+        raise error(RuntimeError, f"{source} and {destination} must name equally many dimensions, each once.")
+    moved, staying = dict(zip(new, old)), (dim for dim in range(ndim) if dim not in old)
+    return permute(input, [moved[place] if place in moved else next(staying) for place in range(ndim)])
 
 
 @method
@@ -128,11 +160,11 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
 
 
 @method
-def repeat(input: Tensor, *repeats: Any) -> Tensor:
+def repeat(input: Tensor, *counts: Any, repeats: Sequence[int] = ()) -> Tensor:
     """Tile this tensor, so many times along each dimension."""
-    times = checked_sizes(repeats)
+    times = checked_sizes((*counts, *repeats))
     if len(times) < input.ndim or min(times, default=0) < 0:
         raise error(RuntimeError, f"expected a count, not negative, for each of {input.ndim} dimensions: got {times}.")
     pairs = list(zip(times, (1,) * (len(times) - input.ndim) + input._meta.shape))
     spaced = reshape(input, [n for _, size in pairs for n in (1, size)]).expand([n for pair in pairs for n in pair])
-    return reshape(spaced, [count * size for count, size in pairs]).clone()
+    return reshape(spaced, [count * size for count, size in pairs]).clone(memory_format=MemoryFormat.contiguous_format)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
+import warnings
 
 from fluvial import ops
 from fluvial.autograd.static import fused
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops import sigmoid, tanh
 from fluvial.ops.reductions import check_inexact, widened
 from fluvial.primitives.mutation import update
 
@@ -24,6 +24,24 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """
     tensor_argument(input)
     return input.relu_() if inplace else input.relu()
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-input))`.
+
+    >>> sigmoid(flow.zeros(1))
+    tensor([0.5000])
+    """
+    return ops.sigmoid(input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent.
+
+    >>> tanh(flow.ones(1))
+    tensor([0.7616])
+    """
+    return ops.tanh(input)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
@@ -75,24 +93,26 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return (x * weight).to(input.dtype)
 
 
-def _class_dim(input: Tensor, dim: int | None) -> int:
+def _class_dim(input: Tensor, stacklevel: int) -> int:
     """With no `dim`, PyTorch takes the first dimension unless the tensor looks like a batch."""
-    return int(tensor_argument(input).ndim not in (0, 1, 3)) if dim is None else dim
+    dim = int(tensor_argument(input).ndim not in (0, 1, 3))
+    warnings.warn(f"softmax without `dim` guesses dim={dim}. Pass it.", stacklevel=stacklevel)
+    return dim
 
 
-def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:
     """Turn scores into probabilities along `dim`.
 
     >>> softmax(flow.zeros(2), 0)
     tensor([0.5000, 0.5000])
     """
-    return ops.softmax(input, _class_dim(input, dim), dtype)
+    return ops.softmax(input, _class_dim(input, _stacklevel) if dim is None else dim, dtype)
 
 
-def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:
     """Turn scores into log-probabilities along `dim`.
 
     >>> log_softmax(flow.zeros(2), 0)
     tensor([-0.6931, -0.6931])
     """
-    return ops.log_softmax(input, _class_dim(input, dim), dtype)
+    return ops.log_softmax(input, _class_dim(input, _stacklevel) if dim is None else dim, dtype)

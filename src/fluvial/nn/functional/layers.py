@@ -8,16 +8,18 @@ from fluvial.autograd.static import fused
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, tensor_argument
+from fluvial.ir import dtypes
 from fluvial.ops import cat
 from fluvial.ops.indexing import as_indices
 from fluvial.ops.random import draw
 from fluvial.ops.reductions import check_inexact
-from fluvial.primitives.indexing import gather
+from fluvial.primitives.creation import indices_along
+from fluvial.primitives.indexing import checked, gather
 from fluvial.primitives.logic import choose
 from fluvial.primitives.matmul import matmul
 from fluvial.primitives.mutation import update
 
-__all__ = ["dropout", "embedding", "linear", "pad"]
+__all__ = ["dropout", "embedding", "linear", "one_hot", "pad"]
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -62,6 +64,20 @@ def embedding(
             raise error(AssertionError, f"padding_idx {padding_idx} is not one of the {count} rows of `weight`.")
         rows = choose(index == padding_idx % count, rows.detach(), rows)
     return rows.view(*input.shape, width)
+
+
+def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
+    """For each class in `input`, a row of zeros with a 1 at that class. By default the largest class is the last.
+
+    >>> one_hot(flow.tensor([2]))
+    tensor([[0, 0, 1]])
+    """
+    if tensor_argument(input).dtype is not dtypes.int64:
+        raise error(RuntimeError, f"classes must be int64, but got {input.dtype}. Convert them with `long()`.")
+    if num_classes == -1:
+        num_classes = int(input.max()) + 1
+    classes = checked(input, num_classes, fault=RuntimeError).unsqueeze(-1).expand(*input.shape, num_classes)
+    return (classes == indices_along(classes, -1)).long()
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

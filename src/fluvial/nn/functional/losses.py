@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable
+
 from fluvial.autograd.static import fused
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, tensor_argument
@@ -14,34 +17,67 @@ from fluvial.primitives.logic import choose
 __all__ = ["cross_entropy", "l1_loss", "mse_loss", "nll_loss"]
 
 
-def _reduced(losses: Tensor, reduction: str, total_weight: Tensor | None = None) -> Tensor:
+def checked_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """`size_average` and `reduce` are the older spelling of `reduction`, and override it."""
+    if size_average is not None or reduce is not None:
+        return "none" if reduce not in (None, True) else "sum" if size_average not in (None, True) else "mean"
     if reduction not in ("none", "sum", "mean"):
         raise error(ValueError, f"reduction must be 'none', 'sum' or 'mean', but got {reduction!r}.")
+    return reduction
+
+
+def _reduced(losses: Tensor, reduction: str, total_weight: Tensor | None = None) -> Tensor:
     if reduction == "mean":
         return losses.mean() if total_weight is None else losses.sum() / total_weight
     return losses.sum() if reduction == "sum" else losses
 
 
+def _distance(
+    measure: Callable[[Tensor], Tensor], input: Tensor, target: Tensor, reduction: str, weight: Tensor | None
+) -> Tensor:
+    shape = list(tensor_argument(input).shape)
+    if tensor_argument(target).shape != input.shape:
+        warnings.warn(
+            f"`target` is {list(target.shape)} but `input` is {shape}, so the loss broadcasts them.", stacklevel=1
+        )
+    if weight is not None and tensor_argument(weight).shape != input.shape:
+        raise error(ValueError, f"`weight` must have the shape of `input`, {shape}, but has {list(weight.shape)}.")
+    losses = measure(input - target)
+    return _reduced(losses, reduction) if weight is None else _reduced(losses * weight, reduction, weight.sum())
+
+
 @fused
-def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
     """The squared differences.
 
     >>> mse_loss(flow.tensor([1.0, 3.0]), flow.zeros(2))
     tensor(5.)
     """
-    tensor_argument(input)
-    return _reduced(input.sub(target).square(), reduction)
+    return _distance(Tensor.square, input, target, checked_reduction(size_average, reduce, reduction), weight)
 
 
 @fused
-def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
     """The absolute differences.
 
     >>> l1_loss(flow.tensor([1.0, -3.0]), flow.zeros(2))
     tensor(2.)
     """
-    tensor_argument(input)
-    return _reduced(input.sub(target).abs(), reduction)
+    return _distance(Tensor.abs, input, target, checked_reduction(size_average, reduce, reduction), weight)
 
 
 class _Classes:
@@ -84,14 +120,20 @@ class _Classes:
 
 @fused
 def nll_loss(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """The negated log-probability, in `input`, of each class in `target`.
 
     >>> nll_loss(flow.tensor([[-1.0, -2.0]]), flow.tensor([1]))
     tensor(2.)
     """
-    classes = _Classes(input, weight)
+    reduction, classes = checked_reduction(size_average, reduce, reduction), _Classes(input, weight)
     chosen, counts, weights = classes.targets(target, ignore_index)
     losses = choose(counts, -classes.pick(widened(input), chosen) * weights, 0)
     return _reduced(losses, reduction, weights.sum()).to(input.dtype)
@@ -102,8 +144,9 @@ def cross_entropy(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    *,
+    size_average: bool | None = None,
     ignore_index: int = -100,
+    reduce: bool | None = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
@@ -114,6 +157,7 @@ def cross_entropy(
     """
     if not 0 <= label_smoothing <= 1:
         raise error(RuntimeError, f"label_smoothing must be between 0 and 1, but got {label_smoothing}.")
+    reduction = checked_reduction(size_average, reduce, reduction)
     classes, x = _Classes(input, weight), widened(input)
     shifted = x - peak_of(x, classes.dim)
     log_total = shifted.exp().sum(classes.dim).log()

@@ -26,6 +26,8 @@ class memory_format(enum.Enum):
     def __repr__(self) -> str:
         return f"fluvial.{self.name}"
 
+    __str__ = __repr__
+
 
 MemoryFormat = memory_format
 
@@ -70,16 +72,16 @@ def parse_destination(args: tuple[Any, ...], device: Any, dtype: Any) -> tuple[D
     """The device, dtype and trailing flags of `to(dtype)`, `to(device, dtype)` and `to(tensor)`."""
     flags = []
     for arg in args:
-        if isinstance(arg, DType):
+        if isinstance(arg, DType) and dtype is None:
             dtype = arg
-        elif isinstance(arg, Tensor):
+        elif isinstance(arg, Tensor) and device is dtype is None:
             device, dtype = arg.device, arg.dtype
-        elif isinstance(arg, str | Device):
+        elif isinstance(arg, str | Device) and device is None:
             device = arg
         elif isinstance(arg, bool):
             flags.append(arg)
         elif arg is not None:
-            raise error(TypeError, f"expected a dtype, a device or a tensor, but got {arg!r}.")
+            raise error(TypeError, f"expected a tensor, or at most one device and one dtype, but got {args}.")
     if dtype is not None and not isinstance(dtype, DType):
         raise error(TypeError, f"dtype must be a fluvial.dtype, but got {dtype!r}.")
     return None if device is None else usable(device), dtype, flags

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 from fluvial.core.dispatch import apply_view
-from fluvial.core.errors import error
+from fluvial.core.errors import error, published
 from fluvial.core.meta import checked_dim, checked_sizes
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir.dtypes import dtype as DType
@@ -38,20 +37,21 @@ def _dim_from_back(input: Tensor, dim: int) -> int:
 
 
 @method
-def view(input: Tensor, *shape: Any, dtype: DType | None = None) -> Tensor:
+def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None, dtype: DType | None = None) -> Tensor:
     """The same memory with another shape, or read as another dtype.
 
     >>> flow.arange(4).view(2, -1)
     tensor([[0, 1],
             [2, 3]])
     """
-    if dtype is not None or (shape and type(shape[0]) is DType):
-        dtypes = (*shape, dtype) if dtype else shape
-        if len(dtypes) > 1:
-            raise error(TypeError, f"expected a shape or a dtype, but got {dtypes}.")
-        if input._offset % dtypes[0].itemsize:
-            raise error(RuntimeError, f"the tensor does not start on a whole {dtypes[0]}. Clone it first.")
-        return views.reinterpret(input, attributes=dtypes)
+    if size is not None or dtype is not None:
+        shape += tuple(given for given in (size, dtype) if given is not None)
+    if not shape:
+        raise error(TypeError, "expected a shape or a dtype.")
+    if type(shape[0]) is DType and len(shape) == 1:
+        if input._offset % shape[0].itemsize:
+            raise error(RuntimeError, f"the tensor does not start on a whole {shape[0]}. Clone it first.")
+        return views.reinterpret(input, attributes=shape)
     return apply_view(views.reshape, input, (_completed(checked_sizes(shape), input),))
 
 
@@ -130,13 +130,13 @@ def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
 
 
 @method
-def expand(input: Tensor, *sizes: Any) -> Tensor:
+def expand(input: Tensor, *sizes: Any, size: Sequence[int] = ()) -> Tensor:
     """Repeat dimensions of size 1 without copying. -1 keeps a size.
 
     >>> flow.zeros(3, 1).expand(2, -1, 4).stride()
     (0, 1, 0)
     """
-    shape, own = checked_sizes(sizes), input._meta.shape
+    shape, own = checked_sizes((*sizes, *size)), input._meta.shape
     if -1 in shape:
         shape = tuple(own[dim] if n == -1 and -dim <= len(own) else n for dim, n in enumerate(shape, -len(shape)))
     return apply_view(views.expand, input, (shape,))
@@ -207,7 +207,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     >>> flow.arange(6).view(2, 3).select(1, -1)
     tensor([2, 5])
     """
-    dim, index = _dim_from_back(input, dim), operator.index(index)
+    dim, index = _dim_from_back(input, dim), index if type(index) is int else checked_sizes([[index]])[0]
     size = input._meta.shape[dim]
     if not -size <= index < size:
         raise error(IndexError, f"index {index} is out of bounds for dimension {dim + input.ndim} with size {size}.")
@@ -254,7 +254,8 @@ def _split(input: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tupl
     return split(input, split_size, dim)
 
 
-method(_split, "split")
+published(_split, "split")
+method(_split)
 
 
 @method
