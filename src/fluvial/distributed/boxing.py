@@ -27,7 +27,7 @@ from fluvial.primitives.joining import concatenate, embed
 
 def cost(whole: Meta, source: Sbp, target: Sbp, count: int) -> float:
     """The bytes that `count` ranks send in all, to change a tensor's sbp."""
-    if source == target or source == broadcast or target == partial_sum:
+    if source in (target, broadcast) or target == partial_sum:
         return 0
     gathering = whole.numel * whole.dtype.itemsize * (count - 1)
     if source == partial_sum:
