@@ -21,7 +21,9 @@ VERSION = 1
 def _checksum(structure: str, arrays: Mapping[str, np.ndarray]) -> str:
     crc = zlib.crc32(structure.encode())
     for name in sorted(arrays):
-        crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
+        array = arrays[name]
+        crc = zlib.crc32(f"{name} {array.dtype.name} {list(array.shape)}".encode(), crc)
+        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
     return f"{crc:08x}"
 
 

@@ -36,7 +36,7 @@ class LeakyReLU(_MaybeInPlace):
     tensor([-1.,  2.])
     """
 
-    _shown = ("negative_slope",)
+    _repr_attributes = ("negative_slope",)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -98,7 +98,7 @@ class Sigmoid(Module):
 
 
 class _AlongDimension(Module):
-    _shown = ("dim",)
+    _repr_attributes = ("dim",)
 
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()
@@ -134,7 +134,7 @@ class Dropout(Module):
     tensor([1., 1.])
     """
 
-    _shown = "p", "inplace"
+    _repr_attributes = "p", "inplace"
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()

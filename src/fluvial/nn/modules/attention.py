@@ -148,7 +148,7 @@ class MultiheadAttention(Module):
             mask = mask if mask.ndim == 2 else mask.unflatten(0, (*batch, self.num_heads))
         if padding is not None:
             if padding.shape != k.shape[:-1]:
-                expected, shape = list(k.shape[:-1]), list(padding.shape)
+                expected, shape = tuple(k.shape[:-1]), tuple(padding.shape)
                 raise AssertionError(f"MultiheadAttention: key_padding_mask must be {expected}, but is {shape}.")
             padding = _additive(padding, q.dtype)[..., None, None, :]
             mask = padding if mask is None else mask + padding

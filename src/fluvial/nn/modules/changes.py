@@ -47,7 +47,7 @@ def watch(module: Module) -> None:
     depends_on(current_versions)
 
 
-def _resyncing(mutator: Callable[..., Any]) -> Callable[..., Any]:
+def _resyncing(mutator: Any) -> Callable[..., Any]:
     def mutate(self: Registry, /, *args: Any, **kwargs: Any) -> Any:
         before = list(self)
         try:

@@ -93,8 +93,9 @@ class Sequential(_ModuleSequence):
     def __init__(self, *args: Any) -> None:
         super().__init__()
         is_named = len(args) == 1 and isinstance(args[0], OrderedDict)
-        for name, module in args[0].items() if is_named else enumerate(args):
-            self.add_module(name if is_named else str(name), module)
+        named = args[0] if is_named else {str(number): module for number, module in enumerate(args)}
+        for name, module in named.items():
+            self.add_module(name, module)
 
     def _sliced(self, entries: list[tuple[str, Module]]) -> Self:
         return type(self)(OrderedDict(entries))

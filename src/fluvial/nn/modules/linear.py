@@ -56,7 +56,7 @@ class Flatten(Module):
     fluvial.Size([2, 12])
     """
 
-    _shown = "start_dim", "end_dim"
+    _repr_attributes = "start_dim", "end_dim"
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()

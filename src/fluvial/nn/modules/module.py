@@ -49,7 +49,7 @@ class Module:
     _forward_pre_hooks: dict[int, tuple[Callable[..., Any], bool]]  # each, and whether it takes kwargs
     _forward_hooks: dict[int, tuple[Callable[..., Any], bool, bool]]  # and whether it is always called
     _revision = 0
-    _shown: tuple[str, ...] = ()  # the attributes in `extra_repr`
+    _repr_attributes: tuple[str, ...] = ()  # the attributes in `extra_repr`
 
     def __init__(self) -> None:
         self.__dict__.update(training=True, _non_persistent_buffers_set=set())
@@ -111,7 +111,7 @@ class Module:
 
     # Members
 
-    def _register(self, registry: str, name: str, value: Any, kind: type) -> None:
+    def _register_member(self, registry: str, name: str, value: Any, kind: type) -> None:
         if registry not in self.__dict__:
             raise AttributeError(f"{self._get_name()}: call `super().__init__()` before assigning {name!r}.")
         if not isinstance(name, str):
@@ -126,16 +126,16 @@ class Module:
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter, or None in place of one."""
-        self._register("_parameters", name, param, Parameter)
+        self._register_member("_parameters", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that is not learned. It is in the state dict if it is `persistent`."""
-        self._register("_buffers", name, tensor, Tensor)
+        self._register_member("_buffers", name, tensor, Tensor)
         (self._non_persistent_buffers_set.discard if persistent else self._non_persistent_buffers_set.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child, or None in place of one."""
-        self._register("_modules", name, module, Module)
+        self._register_member("_modules", name, module, Module)
 
     register_module = add_module
 
@@ -320,7 +320,7 @@ class Module:
             self._buffers[name] = None if buffer is None else fn(buffer)
         return self
 
-    def _convert(self, convert: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+    def _convert_each_once(self, convert: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert each tensor once, so that tied ones stay tied."""
         once = functools.cache(convert)
         return self._apply(once) if recurse else self._apply(once, recurse=False)
@@ -346,22 +346,22 @@ class Module:
                 memory_format=memory_format if tensor.ndim in (4, 5) else None,
             )
 
-        return self._convert(convert)
+        return self._convert_each_once(convert)
 
     def to_empty(self, *, device: str | Device | None, recurse: bool = True) -> Self:
         """Give the parameters and buffers new memory on `device`, without their values."""
-        return self._convert(lambda tensor: empty_like(tensor, device=device), recurse)
+        return self._convert_each_once(lambda tensor: empty_like(tensor, device=device), recurse)
 
     def to_global(self, placement: Any = None, sbp: Any = None) -> Self:
         """Apply `Tensor.to_global` to the parameters and buffers, in place."""
-        return self._convert(lambda tensor: tensor.to_global(placement=placement, sbp=sbp))
+        return self._convert_each_once(lambda tensor: tensor.to_global(placement=placement, sbp=sbp))
 
     def to_local(self) -> Self:
         """Keep only this rank's piece of each global parameter and buffer."""
-        return self._convert(lambda tensor: tensor if tensor._meta.layout is None else tensor.to_local())
+        return self._convert_each_once(lambda tensor: tensor if tensor._meta.layout is None else tensor.to_local())
 
     def _cast_floats(self, dtype: DType) -> Self:
-        return self._convert(lambda tensor: tensor.to(dtype) if tensor.dtype.is_floating_point else tensor)
+        return self._convert_each_once(lambda tensor: tensor.to(dtype) if tensor.dtype.is_floating_point else tensor)
 
     def cpu(self) -> Self:
         return self.to("cpu")
@@ -383,12 +383,12 @@ class Module:
 
     # State dicts
 
-    def _own_state(self) -> dict[str, Tensor]:
+    def _persistent_tensors(self) -> dict[str, Tensor]:
         tensors, left_out = self._parameters | self._buffers, self._non_persistent_buffers_set
         return {name: tensor for name, tensor in tensors.items() if tensor is not None and name not in left_out}
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        for name, tensor in self._own_state().items():
+        for name, tensor in self._persistent_tensors().items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
 
     def state_dict(
@@ -413,7 +413,7 @@ class Module:
         error_msgs: list[str],
     ) -> None:
         """Check this module's own entries, and schedule their writes. Subclasses override it to rename keys."""
-        own, assign = self._own_state(), local_metadata.get("assign_to_params_buffers", False)
+        own, assign = self._persistent_tensors(), local_metadata.get("assign_to_params_buffers", False)
         schedule = local_metadata.get("schedule", lambda write: write())
         for name, destination in own.items():
             key = prefix + name
@@ -441,7 +441,7 @@ class Module:
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows."""
-        return ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
+        return ", ".join(f"{name}={getattr(self, name)}" for name in self._repr_attributes)
 
     def _child_lines(self) -> list[str]:
         return [f"({name}): {child!r}" for name, child in self._modules.items()]

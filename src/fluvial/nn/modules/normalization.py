@@ -36,7 +36,7 @@ class LayerNorm(_Normalization):
     tensor([-1.0000,  1.0000])
     """
 
-    _shown = "eps", "elementwise_affine"
+    _repr_attributes = "eps", "elementwise_affine"
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class LayerNorm(_Normalization):
 
 
 class _BatchNorm(_Normalization):
-    _shown = "eps", "momentum", "affine"
+    _repr_attributes = "eps", "momentum", "affine"
     _input_dims: tuple[int, ...]
     running_mean: Tensor | None
     running_var: Tensor | None

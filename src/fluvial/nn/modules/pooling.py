@@ -15,7 +15,7 @@ __all__ = ["AdaptiveAvgPool2d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "MaxPool1
 
 
 class _MaxPoolNd(Module):
-    _shown = "kernel_size", "stride", "padding", "dilation", "ceil_mode"
+    _repr_attributes = "kernel_size", "stride", "padding", "dilation", "ceil_mode"
     _pool: Callable[..., Any]
 
     def __init__(
@@ -68,7 +68,7 @@ class MaxPool3d(_MaxPoolNd):
 
 
 class _AvgPoolNd(Module):
-    _shown = "kernel_size", "stride", "padding"
+    _repr_attributes = "kernel_size", "stride", "padding"
     _pool: Callable[..., Tensor]
 
     def __init__(
@@ -137,7 +137,7 @@ class AdaptiveAvgPool2d(Module):
     fluvial.Size([2, 1, 7])
     """
 
-    _shown = ("output_size",)
+    _repr_attributes = ("output_size",)
 
     def __init__(self, output_size: int | Sequence[int | None]) -> None:
         super().__init__()

@@ -1,0 +1,220 @@
+"""Optimizers, against PyTorch's: eager, compiled, and replayed from a static plan."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import fluvial as flow
+
+CASES = [
+    ("SGD", {}),
+    ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+    ("SGD", {"momentum": 0.8, "dampening": 0.3, "maximize": True}),
+    ("SGD", {"momentum": 0.9, "nesterov": True, "weight_decay": 0.01}),
+    ("Adam", {}),
+    ("Adam", {"betas": (0.0, 0.5), "eps": 1e-2, "weight_decay": 0.1, "amsgrad": True}),
+    ("Adam", {"weight_decay": 0.1, "maximize": True}),
+    ("AdamW", {}),
+    ("AdamW", {"weight_decay": 0.3, "amsgrad": True, "maximize": True}),
+]
+MODES = {"eager": lambda f: f, "compiled": flow.compile, "static": flow.compile(static=True)}
+each_case = pytest.mark.parametrize(("name", "options"), CASES, ids=str)
+
+
+def close(ours, theirs, tolerance=2e-5):
+    np.testing.assert_allclose(ours.tolist(), theirs.tolist(), rtol=tolerance, atol=tolerance)
+
+
+class Problem:
+    """A matrix that is not contiguous, a scalar, and a parameter that never gets a gradient."""
+
+    def __init__(self, lib, name, options, dtype="float32", mode="eager"):
+        matrix = lib.tensor(np.random.default_rng(0).normal(size=(5, 7))).t()
+        starts = matrix, lib.tensor(0.5), lib.ones(2)
+        self.params = [lib.nn.Parameter(start.to(getattr(lib, dtype))) for start in starts]
+        groups = [{"params": self.params[:1]}, {"params": self.params[1:], "lr": 0.02}]
+        self.optimizer = getattr(lib.optim, name)(groups, lr=0.05, **options)
+        self.step, self.traces = MODES[mode](self._step), 0
+
+    def _step(self):
+        self.traces += 1
+        (self.params[0] * self.params[1]).sin().sum().backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def run(self, steps):
+        for _ in range(steps):
+            self.step()
+            self.optimizer.param_groups[0]["lr"] *= 0.8
+        return self
+
+
+def agree(ours, theirs, tolerance=2e-5):
+    for pair in zip(ours.params, theirs.params, strict=True):
+        close(*pair, tolerance)
+
+
+@each_case
+@pytest.mark.parametrize("mode", MODES)
+def test_steps_match_pytorch(name, options, mode):
+    ours, theirs = Problem(flow, name, options, mode=mode).run(6), Problem(torch, name, options).run(6)
+    agree(ours, theirs)
+    assert ours.traces == (1 if mode == "static" else 6)
+    saved, expected = ours.optimizer.state_dict(), theirs.optimizer.state_dict()
+    assert saved["param_groups"] == expected["param_groups"]
+    assert saved["state"].keys() == expected["state"].keys()
+    for number, entry in expected["state"].items():
+        for key, value in entry.items():
+            close(saved["state"][number][key], value)
+    assert repr(ours.optimizer) == repr(theirs.optimizer)
+
+
+@each_case
+def test_double_precision_is_kept(name, options):
+    agree(*(Problem(lib, name, options, "float64").run(4) for lib in (flow, torch)), tolerance=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[7]], ids=str)
+def test_half_precision_follows_single(name, options, dtype):
+    ours = Problem(flow, name, options, dtype).run(2)
+    agree(ours, Problem(torch, name, options).run(2), tolerance=0.03)
+    assert ours.params[0].dtype is getattr(flow, dtype)
+
+
+@pytest.mark.parametrize(("name", "options"), [CASES[2], CASES[8]], ids=str)
+def test_complex_parameters(name, options):
+    def descend(lib):
+        param = lib.tensor([1 + 2j, -1j], requires_grad=True)
+        optimizer = getattr(lib.optim, name)([param], lr=0.1, **options)
+        for _ in range(3):
+            param.grad = param.detach() * (1 + 0.5j)
+            optimizer.step()
+        return param
+
+    close(descend(flow), descend(torch))
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("SGD", {"momentum": 0.9}),
+        ("SGD", {"weight_decay": 0.5}),
+        ("Adam", {"maximize": True}),
+        ("Adam", {"betas": (0.1, 0.2)}),
+    ],
+)
+def test_a_static_plan_follows_changed_options(name, change):
+    problems = Problem(flow, name, {}, mode="static"), Problem(torch, name, {})
+    for problem in problems:
+        problem.run(3).optimizer.param_groups[0].update(change)
+        problem.run(3)
+    agree(*problems)
+
+
+def test_a_static_plan_follows_cleared_state_and_a_tensor_rate():
+    problems = Problem(flow, "Adam", {}, mode="static"), Problem(torch, "Adam", {})
+    for problem, lib in zip(problems, (flow, torch)):
+        problem.optimizer.param_groups[0]["lr"] = lib.tensor(0.1)
+        problem.run(3).optimizer.state.clear()
+        problem.run(3)
+    agree(*problems)
+
+
+@each_case
+@pytest.mark.parametrize("mode", ["eager", "static"])
+def test_resuming_continues_exactly(name, options, mode, tmp_path):
+    first, second = Problem(flow, name, options, mode=mode).run(3), Problem(flow, name, options, mode=mode).run(2)
+    flow.save(first.optimizer.state_dict(), tmp_path / "state")
+    second.optimizer.load_state_dict(flow.load(tmp_path / "state"))
+    for source, destination in zip(first.params, second.params):
+        destination.detach().copy_(source.detach())
+    agree(first.run(3), second.run(3), tolerance=0)
+
+
+def test_loading_copies_and_converts():
+    source, clone = Problem(flow, "Adam", {}).run(1), Problem(flow, "Adam", {}, "float64")
+    clone.optimizer.load_state_dict(source.optimizer.state_dict())
+    entry = clone.optimizer.state[clone.params[0]]
+    before = entry["exp_avg"].clone()
+    source.run(1)
+    assert entry["exp_avg"].dtype is flow.float64 and entry["exp_avg"].equal(before) and entry["step"].item() == 1
+
+
+def test_a_state_that_does_not_fit_changes_nothing():
+    saved = Problem(flow, "Adam", {}).run(1).optimizer.state_dict()
+    a, b, c = (flow.ones(3, requires_grad=True) for _ in range(3))
+    for groups, complaint in ([a], "sizes"), ([{"params": [a]}, {"params": [b, c]}], "exp_avg"):
+        optimizer = flow.optim.Adam(groups, lr=7)
+        with pytest.raises(ValueError, match=complaint):
+            optimizer.load_state_dict(saved)
+        assert not optimizer.state and optimizer.param_groups[0]["lr"] == 7
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_an_optimizer_is_copied_with_its_parameters(duplicate):
+    original, twin = Problem(flow, "Adam", {}).run(2), Problem(flow, "Adam", {})
+    twin.params, twin.optimizer = duplicate((original.params, original.optimizer))
+    agree(original.run(2), twin.run(2), tolerance=0)
+
+
+def test_a_step_written_in_python_runs_on_every_static_call():
+    class Counting(flow.optim.Optimizer):
+        count = 0
+
+        @flow.no_grad()
+        def step(self):
+            self.count += 1
+            self.param_groups[0]["params"][0].add_(self.count)
+
+    x = flow.zeros(1, requires_grad=True)
+    step = flow.compile(Counting([x], {}).step, static=True)
+    for _ in range(3):
+        step()
+    assert x.item() == 6
+
+
+def test_closure_names_and_zero_grad():
+    layer = flow.nn.Linear(1, 1)
+    optimizer = flow.optim.SGD(layer.named_parameters())
+
+    def closure():
+        layer(flow.ones(1)).sum().backward()
+        return "loss"
+
+    with flow.no_grad():
+        assert optimizer.step(closure) == "loss"
+    assert optimizer.state_dict()["param_groups"][0]["param_names"] == ["weight", "bias"]
+    grad = layer.bias.grad
+    optimizer.zero_grad(set_to_none=False)
+    assert layer.bias.grad is grad and grad.item() == 0
+    optimizer.zero_grad()
+    assert layer.bias.grad is None
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda optim, x: optim.SGD(x),
+        lambda optim, x: optim.SGD([]),
+        lambda optim, x: optim.SGD([1.0]),
+        lambda optim, x: optim.SGD([x * 2]),
+        lambda optim, x: optim.SGD([{"params": {x}}]),
+        lambda optim, x: optim.SGD([{"params": x}, {"params": x}]),
+        lambda optim, x: optim.SGD([x], lr=-1),
+        lambda optim, x: optim.SGD([x], momentum=-1),
+        lambda optim, x: optim.SGD([x], nesterov=True),
+        lambda optim, x: optim.SGD([x]).add_param_group([x]),
+        lambda optim, x: optim.Adam([x], lr=float("nan")),
+        lambda optim, x: optim.Adam([x], betas=(0.9, 1.0)),
+        lambda optim, x: optim.AdamW([x], weight_decay=-1),
+    ],
+)
+def test_errors_are_pytorchs(make):
+    with pytest.raises((TypeError, ValueError)) as expected:
+        make(torch.optim, torch.ones(1, requires_grad=True))
+    with pytest.raises(expected.type):
+        make(flow.optim, flow.ones(1, requires_grad=True))
