@@ -15,7 +15,7 @@ def sample(framework, *shape):
 def test_dims_match_pytorch(in_dims, out_dims):
     def mapped(framework):
         def function(x, named):
-            return x.sum(0) * named["y"].sum(0), x.exp()
+            return x.sum(0) * named["y"].sum(0), x.exp() + named["y"].sum()
 
         return framework.vmap(function, in_dims, out_dims)(sample(framework, 3, 3, 3), {"y": sample(framework, 3, 3)})
 
