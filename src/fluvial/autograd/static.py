@@ -15,6 +15,7 @@ from fluvial.core import trees
 from fluvial.core.caches import PlanCache
 from fluvial.core.device import CPU
 from fluvial.core.dispatch import View, data_of, refresh
+from fluvial.core.errors import published
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias, piece_of
 
@@ -136,4 +137,6 @@ def fused(body: F) -> F:
 
     Under a transform, or inside a compiled function, its body simply runs.
     """
-    return with_static_plans(body, body.__name__.title().replace("_", ""), otherwise=body)
+    planned = with_static_plans(body, body.__name__.title().replace("_", ""), otherwise=body)
+    published(planned, body.__name__)  # a kernel's error comes after the body has returned
+    return planned

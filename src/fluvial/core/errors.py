@@ -10,7 +10,13 @@ E = TypeVar("E", bound=Exception)
 
 _PUBLIC = ("fluvial.ops", "fluvial.nn.functional", "fluvial.primitives.methods", "fluvial.distributed.conversion")
 _INTERNAL = ("fluvial.core", "fluvial.primitives", "fluvial.compiler", "fluvial.distributed", "fluvial.backends")
-_TRANSPARENT = (*_INTERNAL, "fluvial.autograd.static", "fluvial.autograd.replay", "fluvial.func")
+_TRANSPARENT = (
+    *_INTERNAL,
+    "fluvial.autograd.static",
+    "fluvial.autograd.replay",
+    "fluvial.autograd.regions",
+    "fluvial.func",
+)
 
 
 def error(kind: type[E], message: str) -> E:
@@ -19,7 +25,7 @@ def error(kind: type[E], message: str) -> E:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
-        if module.startswith(_PUBLIC) or frame.f_code.co_qualname.startswith("public:"):
+        if module.startswith(_PUBLIC) or frame.f_code.co_qualname.startswith(("public:", "Tensor.")):
             if function.endswith("__") or function[0].isalpha():
                 name = function.removeprefix("__").removesuffix("__")
         elif not module.startswith(_TRANSPARENT):
