@@ -1,0 +1,44 @@
+"""Continue a prompt with a pretrained GPT-2, one token at a time, with a key/value cache.
+
+Needs the extra `pretrained`.
+"""
+
+import argparse
+import sys
+import time
+
+import fluvial as flow
+from fluvial.models import load_gpt2, pretrained_file
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prompt", nargs="?", default="The river carried")
+    parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on the Hugging Face hub, or a folder")
+    parser.add_argument("--tokens", type=int, default=40, help="how many to add")
+    parser.add_argument("--temperature", type=float, default=0.0, help="0 takes the likeliest token each time")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--compile", action="store_true", help="run the model through flow.compile")
+    options = parser.parse_args()
+
+    try:
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_file(str(pretrained_file(options.model, "tokenizer.json")))
+        prompt = tokenizer.encode(options.prompt).ids
+        if not prompt:
+            raise ValueError("the prompt is empty.")
+        model = load_gpt2(options.model)
+        if options.compile:
+            model.forward = flow.compile(model.forward)
+        flow.manual_seed(options.seed)
+        start = time.perf_counter()
+        tokens = model.generate(flow.tensor([prompt]), options.tokens, temperature=options.temperature)
+    except (ImportError, OSError, ValueError) as failure:
+        sys.exit(f"error: {failure}")
+    print(tokenizer.decode(tokens[0].tolist()))
+    print(f"{options.tokens} tokens in {time.perf_counter() - start:.1f} s", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
