@@ -1,7 +1,10 @@
 """Optimizers, against PyTorch's: eager, compiled, and replayed from a static plan."""
 
 import copy
+import io
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -218,3 +221,43 @@ def test_errors_are_pytorchs(make):
         make(torch.optim, torch.ones(1, requires_grad=True))
     with pytest.raises(expected.type):
         make(flow.optim, flow.ones(1, requires_grad=True))
+
+
+def test_a_global_model_trains_and_resumes_like_a_local_one():
+    launch = [sys.executable, "-m", "fluvial.distributed.launch", "--nproc_per_node", "2", __file__]
+    subprocess.run(launch, check=True, timeout=120)
+
+
+def train_on_two_ranks(name, options, mode):
+    nn, placement = flow.nn, flow.placement("cpu", [0, 1])
+    flow.manual_seed(0)
+    local = nn.Sequential(nn.Linear(4, 6, bias=False), nn.BatchNorm1d(6), nn.Linear(6, 6), nn.Tanh(), nn.Linear(6, 6))
+    local[4].weight = local[2].weight
+    spread = copy.deepcopy(local).to_global(placement, flow.sbp.broadcast)
+    spread[2].to_global(sbp=flow.sbp.split(0))
+    optimizers = {model: getattr(flow.optim, name)(model.parameters(), 0.01, **options) for model in (local, spread)}
+
+    def step(model, x):
+        loss = model(x).square().mean()
+        loss.backward()
+        optimizers[model].step()
+        optimizers[model].zero_grad()
+        return loss.detach()
+
+    x, spread_step = flow.randn(8, 4), MODES[mode](lambda x: step(spread, x))
+    for _ in range(2):
+        for _ in range(3):
+            close(spread_step(flow.tensor(x.tolist(), placement=placement, sbp=flow.sbp.split(0))), step(local, x))
+        step(local, x)
+        spread.load_state_dict(local.state_dict())
+        optimizers[spread].load_state_dict(optimizers[local].state_dict())
+    assert spread[4].weight is spread[2].weight and "sbp=(fluvial.sbp.split(dim=0),)" in repr(spread[4].weight)
+    with pytest.raises(NotImplementedError, match="Gather"):
+        flow.save(spread.state_dict(), io.BytesIO())
+    assert spread.to_local()[4].weight.shape == (3, 6)
+
+
+if __name__ == "__main__":
+    for mode in "eager", "static":
+        for case in CASES[2], CASES[5]:
+            train_on_two_ranks(*case, mode)

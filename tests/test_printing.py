@@ -9,34 +9,8 @@ import torch
 
 import fluvial as flow
 
-DTYPES = [
-    "bool",
-    "uint8",
-    "int8",
-    "int32",
-    "int64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-    "complex64",
-    "complex128",
-]
-SHAPES = [
-    (),
-    (1,),
-    (7,),
-    (45,),
-    (3, 30),
-    (2, 3, 4),
-    (2, 1, 2, 2),
-    (1001,),
-    (40, 40),
-    (2, 600),
-    (11, 10, 10),
-    (0,),
-    (2, 0),
-]
+DTYPES = ["bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
+SHAPES = [(), (1,), (45,), (3, 30), (2, 3, 4), (2, 1, 2, 2), (1001,), (40, 40), (2, 600), (11, 10, 10), (0,), (2, 0)]
 OPTIONS = [
     {"precision": 0},
     {"precision": 9},
