@@ -10,13 +10,15 @@ import contextlib
 import importlib.metadata
 import os
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 
 from fluvial.backends.llvm.pool import usable_cores
 
-__all__: list[str] = []
+_CLEAN_UP_SECONDS = 3.0  # for ranks that handle a signal
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -44,18 +46,63 @@ def _mpiexec() -> str:
 
 
 def _run_job(count: int, program: list[str]) -> int:
+    """`mpiexec` only starts the ranks: it garbles their output, and exits with 0 when one of them is killed.
+
+    So the ranks get our own standard streams, and each tells us its exit status over a socket.
+    """
+    ours, theirs = socket.socketpair()
+    inherited = [theirs.detach(), *map(os.dup, range(3))]
+    rank = [sys.executable, "-m", "fluvial.distributed.rank_main", ",".join(map(str, inherited)), *program]
     defaults = {"OMP_NUM_THREADS": str(max(usable_cores() // count, 1)), "UCX_TLS": "self,sm"}
-    command = [_mpiexec(), "-n", str(count), sys.executable, "-m", "fluvial.distributed.rank_main", *program]
+    with ours, tempfile.TemporaryFile("w+", errors="replace") as remarks:
+        job = subprocess.Popen(
+            [_mpiexec(), "-n", str(count), *rank],
+            stdin=subprocess.DEVNULL,
+            stdout=remarks,
+            stderr=remarks,
+            pass_fds=inherited,
+            env=defaults | os.environ,
+            start_new_session=True,  # the ranks, and all that they start, can then be ended together
+        )
+        try:
+            status = _await_ranks(job, ours, count)
+        finally:
+            _signal_all(job, signal.SIGKILL)
+            job.wait()
+        if status is None:
+            remarks.seek(0)
+            print(f"launch: a rank died, so the job was ended. MPI says:\n{remarks.read().strip()}", file=sys.stderr)
+    return 1 if status is None else status
+
+
+def _await_ranks(job: subprocess.Popen[bytes], reports: socket.socket, count: int) -> int | None:
+    """The first exit status that is not 0, or else 0. None if a rank ended without giving one."""
+
+    def interrupt(number: int, frame: object) -> None:
+        _signal_all(job, number)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            job.wait(_CLEAN_UP_SECONDS)
+        sys.exit(128 + number)
+
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, lambda number, frame: sys.exit(128 + number))
-    # In a process group of their own, the ranks and all that they start can be ended together.
-    job = subprocess.Popen(command, env=defaults | os.environ, stdin=subprocess.DEVNULL, start_new_session=True)
-    try:
-        status = job.wait()
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(job.pid, signal.SIGKILL)
-    return status if status >= 0 else 128 - status
+        signal.signal(number, interrupt)
+    reports.settimeout(0.02)
+    while True:
+        has_ended = job.poll() is not None
+        try:
+            (status,) = reports.recv(1)
+        except TimeoutError:
+            if has_ended:
+                return None if count else 0
+        else:
+            if status:
+                return status
+            count -= 1
+
+
+def _signal_all(job: subprocess.Popen[bytes], number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(job.pid, number)
 
 
 def _main(arguments: Sequence[str] | None = None) -> int:

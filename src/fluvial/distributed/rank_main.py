@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import runpy
+import signal
+import socket
 import sys
+import threading
 import traceback
 
 from fluvial.distributed import env, transport
@@ -33,23 +38,53 @@ def _exit_status() -> int:
         print(stop.code, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        os._exit(130)  # from the launcher, or from `mpiexec` because another rank died: not this rank's failure
     except BaseException:
         sys.stderr.write(f"Rank {env.get_rank()} failed:\n{traceback.format_exc()}")
         return 1
     return 0
 
 
+def _join_launcher(descriptors: str) -> socket.socket:
+    """Take over the launcher's standard streams, and end the job if the launcher is killed."""
+    reports, *streams = map(int, descriptors.split(","))
+    for number, stream in enumerate(streams):
+        if number or env.get_rank() == 0:  # only one rank can read the input
+            os.dup2(stream, number)
+        os.close(stream)
+    sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
+    launcher = socket.socket(fileno=reports)
+
+    def follow() -> None:
+        with contextlib.suppress(ConnectionError):
+            launcher.recv(1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=follow, daemon=True).start()
+    return launcher
+
+
+def _unlink_shared_memory() -> None:
+    """MPICH would leave its files behind if the job were killed. Once all ranks have mapped them, they can go."""
+    with contextlib.suppress(OSError), open("/proc/self/maps") as maps:
+        for path in set(re.findall(r"/dev/shm/mpich_shm_\w+$", maps.read(), re.MULTILINE)):
+            os.unlink(path)
+
+
 def main() -> None:
+    launcher = _join_launcher(sys.argv.pop(1))
     places = {"RANK": env.get_rank(), "LOCAL_RANK": env.get_local_rank(), "WORLD_SIZE": env.get_world_size()}
     os.environ.update({name: str(value) for name, value in places.items()})
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     job = transport.job()
-    if status := _exit_status():
+    job.control.Barrier()
+    _unlink_shared_memory()
+    status = _exit_status() % 256
+    with contextlib.suppress(OSError, ValueError):  # the program may have closed them
         sys.stdout.flush()
         sys.stderr.flush()
-        job.leave(_GRACE_SECONDS)
-        os._exit(status)  # a normal exit would wait for the other ranks, in MPI_Finalize
+    if status:
+        job.leave(_GRACE_SECONDS, has_failed=True)
+    launcher.send(bytes([status]))
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class Job:
         self.groups = {self.everyone: self.world}
         self.sending: list[tuple[Any, Any]] = []  # requests, and the buffers that must outlive them
         self.begun: Counter[Hashable] = Counter()  # operations, by channel
-        self.finished: dict[int, Counter[Hashable]] = {}  # for each rank that has ended, all that it began
+        self.finished: dict[int, Counter[Hashable] | None] = {}  # for each rank that has ended, all that it began
         atexit.register(self.leave)
 
     def group(self, ranks: Ranks) -> Any:
@@ -65,22 +65,23 @@ class Job:
                 continue
             time.sleep(_NAP_SECONDS)
             for rank, begun in self._hear_farewells().items():
-                if rank in peers and begun[channel] < self.begun[channel]:
+                if rank in peers and begun is not None and begun[channel] < self.begun[channel]:
                     raise RuntimeError(
                         f"rank {get_rank()} is waiting for rank {rank}, which has finished. Every rank must make the"
                         " same calls on global tensors, even those that only read them, such as `item` and `print`."
                     )
 
-    def _hear_farewells(self) -> dict[int, Counter[Hashable]]:
+    def _hear_farewells(self) -> dict[int, Counter[Hashable] | None]:
         while message := self.control.improbe(tag=_FAREWELL):
             rank, begun = message.recv()
             self.finished[rank] = begun
         return self.finished
 
-    def leave(self, timeout: float = math.inf) -> None:
+    def leave(self, timeout: float = math.inf, *, has_failed: bool = False) -> None:
         """Tell the others that this rank has finished, and wait for them to. That also sees its messages out."""
         atexit.unregister(self.leave)
-        farewells = [self.control.isend((get_rank(), self.begun), rank, _FAREWELL) for rank in self.everyone]
+        begun = None if has_failed else self.begun  # errors from the ranks that wait for it would bury its own
+        farewells = [self.control.isend((get_rank(), begun), rank, _FAREWELL) for rank in self.everyone]
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             if len(self._hear_farewells()) == len(self.everyone) and self.mpi.Request.Testall(farewells):

@@ -121,7 +121,7 @@ def train(text: str, options: argparse.Namespace) -> None:
     model.eval()
     with no_grad():
         losses = [model.loss(*random_batch(validation, rng)).item() for _ in range(VALIDATION_BATCHES)]
-    say(f"validation loss {np.mean(losses):.4f}\n")
+    say(f"validation loss {np.mean(losses):.6f}\n")
     sample = model.generate(ops.from_numpy(validation[None, :1]), SAMPLE_LENGTH, temperature=0.7)
     say("".join(map(chr, alphabet[sample[0].numpy()])))
 

@@ -1,0 +1,1 @@
+"""Every rank runs every test here. Plain pytest runs them on one rank, and `test_launched.py` on more."""
