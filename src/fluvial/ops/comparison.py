@@ -9,10 +9,10 @@ from fluvial.core.errors import error, published
 from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.creation import checked_fill
 from fluvial.ops.forms import pointwise, with_out
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.logic import choose
+from fluvial.primitives.methods.conversion import checked_fill
 
 __all__ = [
     "allclose", "eq", "equal", "ge", "gt", "isclose", "isfinite", "isinf", "isnan", "le", "logical_and", "logical_not",
@@ -171,7 +171,8 @@ def masked_fill(input: Tensor, mask: Tensor, value: Tensor | complex) -> Tensor:
     dtype = tensor_argument(input).dtype
     if isinstance(value, Tensor) and value.ndim:
         raise error(RuntimeError, f"`value` must be a number or a 0-d tensor, but is {list(value.shape)}. Use `where`.")
-    value = value if isinstance(value, Tensor) else checked_fill(value, dtype)
+    if not isinstance(value, Tensor) or (value.is_complex() and not dtype.is_complex):
+        value = checked_fill(value, dtype)
     return choose(mask, value.to(dtype), input).contiguous()
 
 

@@ -18,26 +18,16 @@ from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.forms import with_out
-from fluvial.ops.limits import finfo
 from fluvial.ops.memory import layout as Layout
 from fluvial.primitives import creation
 from fluvial.primitives.creation import blank_like, flat_indices, indices_along
-from fluvial.primitives.methods.conversion import MemoryFormat, order_for
+from fluvial.primitives.methods.conversion import MemoryFormat, as_dtype, checked_fill, order_for
 from fluvial.primitives.mutation import write
 
 __all__ = [
-    "arange",
-    "empty",
-    "empty_like",
-    "eye",
-    "full",
-    "full_like",
-    "linspace",
-    "ones",
-    "ones_like",
-    "zeros",
+    "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones", "ones_like", "zero_", "zeros",
     "zeros_like",
-]
+]  # fmt: skip
 
 
 class Options(TypedDict, total=False):
@@ -54,13 +44,10 @@ class Options(TypedDict, total=False):
 
 # Gives a tensor like its first argument, in the dtype that is its second.
 Maker = Callable[[Tensor, DType], Tensor]
-_LARGEST = {dtype: finfo(dtype).max for dtype in dtypes.BY_NAME.values() if dtype.is_floating_point}
 
 
 def checked_dtype(dtype: DType | None, default: DType) -> DType:
-    if dtype is not None and not isinstance(dtype, DType):
-        raise error(TypeError, f"dtype must be a fluvial.dtype, such as fluvial.float32, but got {dtype!r}.")
-    return dtype or default
+    return default if dtype is None else as_dtype(dtype)
 
 
 def check_options(options: Options) -> None:
@@ -97,23 +84,6 @@ def tracked_if_asked(result: Tensor, options: Options) -> Tensor:
     if not dtypes.is_inexact(result.dtype):
         raise error(RuntimeError, f"only floating point and complex tensors can require grad, not {result.dtype}.")
     return result.requires_grad_()
-
-
-def checked_fill(value: Any, dtype: DType) -> Tensor:
-    """A number as an operand, if `dtype` can hold it."""
-    if isinstance(value, Tensor):
-        value = value.item()
-    number = operand(value)
-    if dtype._kind is Kind.INTEGER:
-        bits = 8 * dtype.itemsize
-        # As in C, a negative number wraps into an unsigned type.
-        low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if dtype.is_signed else (1 - 2**bits, 2**bits)
-        fits = not value.imag and low <= value.real < high
-    else:
-        fits = dtype not in _LARGEST or not (value.imag or _LARGEST[dtype] < abs(value) < math.inf)
-    if not fits:
-        raise error(RuntimeError, f"{value} cannot be converted to {dtype} without overflow.")
-    return number
 
 
 def _filler(value: Any, memory_format: MemoryFormat | None = MemoryFormat.contiguous_format) -> Maker:
@@ -253,6 +223,10 @@ def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[
     start, end, step = map(_number, bounds)
     if not all(isinstance(bound, numbers.Real) for bound in (start, end, step)):
         raise error(TypeError, f"expected real numbers, but got {bounds}.")
+    if options.get("dtype") is dtypes.int64 and all(map(math.isfinite, (start, end, step))):
+        if step and not int(step):
+            raise error(ValueError, f"a step of {step} is 0 in int64. Leave `dtype` out.")
+        start, end, step = int(start), int(end), int(step)
     if not step or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
         raise error(RuntimeError, f"a step of {step} never leads from {start} to {end}.")
     is_whole = all(isinstance(bound, numbers.Integral) for bound in (start, end, step))
@@ -323,5 +297,10 @@ def fill_(input: Tensor, value: Any) -> Tensor:
 
 @method
 def zero_(input: Tensor) -> Tensor:
-    """Set every element to zero."""
+    """Set every element to zero.
+
+    >>> zero_(flow.ones(1))
+    tensor([0.])
+    """
+    tensor_argument(input)
     return fill_(input, 0)

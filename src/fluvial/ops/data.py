@@ -10,10 +10,11 @@ import numpy as np
 
 from fluvial.autograd.modes import no_grad
 from fluvial.backends.allocator import allocate
+from fluvial.core import trees
 from fluvial.core.device import device as Device
 from fluvial.core.device import usable
 from fluvial.core.errors import error, published
-from fluvial.core.host import share_array
+from fluvial.core.host import read, share_array
 from fluvial.core.meta import Size
 from fluvial.core.promotion import common_dtype, default_of, get_default_dtype
 from fluvial.core.state import state
@@ -29,8 +30,13 @@ __all__ = ["as_tensor", "from_numpy", "is_complex", "is_floating_point", "is_ten
 
 def _as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
     """`data` as an array, and the dtype that it should have."""
+    first = data
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if isinstance(first, Tensor):
+        data = trees.map_leaves(lambda item: read(item) if isinstance(item, Tensor) else item, data)
     try:
-        with no_grad():  # lets NumPy read the tensors in a list
+        with no_grad():  # lets NumPy read the tensors among numbers
             array = np.asarray(data)
     except ValueError:
         raise error(ValueError, "the nested sequences have different lengths. Make them rectangular.") from None
@@ -39,13 +45,10 @@ def _as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
             raise error(ValueError, "an integer overflows int64. Pass floats instead.")
         raise error(TypeError, f"expected numbers, but got data of {array.dtype}.")
     natural = dtypes.BY_NUMPY[array.dtype.newbyteorder("=")]
-    first = data
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
     if not isinstance(first, np.ndarray | np.generic | Tensor):  # Python's numbers have no width of their own
         if natural is dtypes.uint64 and dtype is None:
             raise error(ValueError, "an integer overflows int64. Pass floats instead.")
-        if natural.is_complex and dtype is not None and not dtype.is_complex:
+        if natural.is_complex and not checked_dtype(dtype, natural).is_complex:
             raise error(TypeError, f"complex numbers cannot be stored as {dtype}. Pass their real parts.")
         natural = default_of(natural._kind)
     wanted = checked_dtype(dtype, natural)
@@ -105,6 +108,12 @@ def from_numpy(ndarray: np.ndarray, /) -> Tensor:
     if not isinstance(ndarray, np.ndarray):
         raise error(TypeError, f"expected a NumPy array, but got {type(ndarray).__name__}. Use `tensor`.")
     return share_array(ndarray)
+
+
+@method
+def __array_wrap__(input: Tensor, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Tensor:
+    """What NumPy computes from a tensor, as in `tensor * array`, is a tensor."""
+    return share_array(np.asarray(array))
 
 
 @method
@@ -228,6 +237,8 @@ for _name, _destination in {
     "bfloat16": dtypes.bfloat16,
     "float": dtypes.float32,
     "double": dtypes.float64,
+    "cfloat": dtypes.complex64,
+    "cdouble": dtypes.complex128,
     "cpu": "cpu",
 }.items():
     method(_converter(_name, _destination))  # type: ignore[arg-type]

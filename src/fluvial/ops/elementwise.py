@@ -11,17 +11,19 @@ from fluvial.core.promotion import common_dtype
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
+from fluvial.ops.comparison import ge, le
 from fluvial.ops.data import result_type, tensor
 from fluvial.ops.forms import in_place, op, pointwise, synonym
 from fluvial.primitives import arithmetic, transcendental
 from fluvial.primitives.logic import choose
 from fluvial.primitives.matmul import check_same_dtype
+from fluvial.primitives.methods.conversion import checked_fill
 from fluvial.primitives.pointwise import Pointwise
 
 __all__ = [
-    "abs", "add", "addcdiv", "addcmul", "ceil", "clamp", "clamp_max", "clamp_min", "clip", "conj", "cos", "div", "erf", "exp", "expm1", "floor",
-    "floor_divide", "lerp", "log", "log1p", "maximum", "minimum", "mul", "neg", "pow", "reciprocal", "relu", "remainder",
-    "rsqrt", "sigmoid", "sign", "sin", "sqrt", "square", "sub", "tanh", "trunc",
+    "abs", "add", "addcdiv", "addcmul", "ceil", "clamp", "clamp_max", "clamp_min", "clip", "conj", "cos", "div", "erf",
+    "exp", "expm1", "floor", "floor_divide", "lerp", "log", "log1p", "maximum", "minimum", "mul", "neg", "pow",
+    "reciprocal", "relu", "remainder", "rsqrt", "sigmoid", "sign", "sin", "sqrt", "square", "sub", "tanh", "trunc",
 ]  # fmt: skip
 
 
@@ -59,6 +61,12 @@ def _tensors(input: Any, other: Any) -> tuple[Tensor, Tensor]:
     if a._meta.is_number and b._meta.is_number:
         a = tensor(input)
     return a, b
+
+
+def _check_has_tensor(input: Any, other: Any) -> None:
+    a, b = operand(input), operand(other)
+    if a is not input and b is not other:
+        raise error(TypeError, f"expected at least one tensor, but got {input} and {other}.")
 
 
 def _scaled(other: Tensor, alpha: Any, input: Tensor) -> Tensor:
@@ -116,8 +124,10 @@ def div(input: Tensor | complex, other: Tensor | complex, *, rounding_mode: str 
         return a // b
     if rounding_mode != "trunc":
         raise error(RuntimeError, f"rounding_mode must be None, 'trunc' or 'floor', but got {rounding_mode!r}.")
-    if dtypes.is_inexact(result_type(a, b)):
+    dtype = result_type(a, b)
+    if dtypes.is_inexact(dtype):
         return trunc(a / b)
+    a, b = a.to(dtype), b.to(dtype)
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
 
 
@@ -138,7 +148,8 @@ def remainder(input: Tensor | float, other: Tensor | float) -> Tensor:
     >>> remainder(flow.tensor([-7]), 2)
     tensor([1])
     """
-    return arithmetic.remainder(*_tensors(input, other))
+    _check_has_tensor(input, other)
+    return operand(input) % other
 
 
 @pointwise()
@@ -148,7 +159,8 @@ def pow(input: Tensor | complex, exponent: Tensor | complex) -> Tensor:
     >>> pow(2, flow.tensor([3]))
     tensor([8])
     """
-    return _tensors(input, exponent)[0] ** exponent
+    _check_has_tensor(input, exponent)
+    return operand(input) ** exponent
 
 
 @pointwise()
@@ -223,8 +235,14 @@ def clamp(input: Tensor, min: Tensor | float | None = None, max: Tensor | float 
     if min is None and max is None:
         raise error(RuntimeError, "at least one of `min` and `max` must be given.")
     if min is not None:
-        input = choose((input >= min) | (input != input), input, min)
-    return input if max is None else choose((input <= max) | (input != input), input, max)
+        input = _limited(input, ge(input, min), min)
+    return input if max is None else _limited(input, le(input, max), max)
+
+
+def _limited(input: Tensor, is_within: Tensor, bound: Tensor | float) -> Tensor:
+    if type(bound) is int and not dtypes.is_inexact(input.dtype):
+        checked_fill(bound, input.dtype)
+    return choose(is_within | (input != input), input, bound)
 
 
 clip = synonym(clamp, "clip")

@@ -95,10 +95,9 @@ def synonym(function: F, name: str) -> F:
     """Another name for an op, in all its forms."""
 
     def renamed(original: Any, name: str) -> Any:
-        copy = functools.wraps(original)(
-            FunctionType(original.__code__, original.__globals__, closure=original.__closure__)
-        )
-        copy.__defaults__, copy.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
+        copy = FunctionType(original.__code__, original.__globals__, None, original.__defaults__, original.__closure__)
+        copy.__kwdefaults__ = original.__kwdefaults__
+        functools.update_wrapper(copy, original)
         published(copy, name)
         return copy
 

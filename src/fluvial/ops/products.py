@@ -93,6 +93,7 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: complex = 1, alpha
     tensor([[4.]])
     """
     _check_ndims((mat1, mat2), (2, 2))
+    tensor_argument(input)
     if beta != 1:
-        input = input * beta if beta else input.clone().zero_()
+        input = input * beta if beta != 0 else input.clone().zero_()
     return matrix_product(mat1 if alpha == 1 else mat1 * alpha, mat2, input)

@@ -23,13 +23,14 @@ from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.creation import Options, made, shape_of
 from fluvial.ops.forms import op, with_out
 from fluvial.ops.limits import finfo, iinfo
+from fluvial.ops.shapes import cat
 from fluvial.primitives.creation import flat_indices, uniform
 from fluvial.primitives.methods.conversion import MemoryFormat
 from fluvial.primitives.mutation import write
 
 __all__ = [
-    "Generator", "bernoulli", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "multinomial", "rand",
-    "rand_like", "randint", "randn", "randn_like", "randperm", "seed", "set_rng_state",
+    "Generator", "bernoulli", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "multinomial",
+    "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "seed", "set_rng_state",
 ]  # fmt: skip
 
 
@@ -279,7 +280,7 @@ def bernoulli(input: Tensor, p: Tensor | float | None = None, *, generator: Gene
     elif not 0 <= p <= 1:
         raise error(RuntimeError, f"`p` must lie in [0, 1], but got {p}.")
     precision = _precision_for(p.dtype) if isinstance(p, Tensor) else dtypes.float32
-    return (draw(input, generator, precision) < p).to(input.dtype)
+    return (draw(input, generator, precision) < p).to(input.dtype).contiguous()
 
 
 @method
@@ -297,20 +298,32 @@ def multinomial(
     >>> multinomial(flow.tensor([0.0, 3.0]), 1)
     tensor([1])
     """
-    if tensor_argument(input).ndim not in (1, 2) or not input.is_floating_point() or num_samples <= 0:
+    if (
+        tensor_argument(input).ndim not in (1, 2)
+        or not input.is_floating_point()
+        or checked_sizes([num_samples])[0] <= 0
+    ):
         raise error(RuntimeError, f"cannot draw {num_samples} samples from {input._meta}: pass rows of float weights.")
     if num_samples > input.shape[-1] and not (replacement and input.shape[-1]):
         raise error(RuntimeError, f"cannot draw {num_samples} samples from {input.shape[-1]} categories.")
-    if num_samples > 1 and not replacement:
-        raise error(NotImplementedError, "several samples without replacement are not supported. Draw one at a time.")
     weights = input.detach().double()
     _require(
         ((weights >= 0) & weights.isfinite()).all(-1) & (weights > 0).any(-1),
         "weights must be finite, not negative, and not all 0.",
     )
     # Of exponential clocks that tick at these rates, each is first in proportion to its rate.
-    rates = weights.unsqueeze(-2).expand(*input.shape[:-1], num_samples, -1)
-    return (-(-draw(rates, generator, dtypes.float64)).log1p() / rates).where(rates > 0, math.inf).argmin(-1)
+    if replacement:
+        return _ticks(weights.unsqueeze(-2).expand(*input.shape[:-1], num_samples, -1), generator).argmin(-1)
+    times = _ticks(weights, generator)
+    picks = [times.argmin(-1, keepdim=True)]
+    while len(picks) < num_samples:
+        times = times.scatter(-1, picks[-1], math.inf)
+        picks.append(times.argmin(-1, keepdim=True))
+    return cat(picks, -1)
+
+
+def _ticks(rates: Tensor, generator: Generator | None) -> Tensor:
+    return (-(-draw(rates, generator, dtypes.float64)).log1p() / rates).where(rates > 0, finfo(rates.dtype).max)
 
 
 @method

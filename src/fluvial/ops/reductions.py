@@ -22,8 +22,8 @@ from fluvial.primitives.logic import choose
 from fluvial.primitives.reductions import Reduction, max_, min_, sum_
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "log_softmax", "logsumexp", "max", "mean", "min", "softmax", "std",
-    "sum", "var",
+    "all", "amax", "amin", "any", "argmax", "argmin", "log_softmax", "logsumexp", "max", "mean", "min", "softmax",
+    "std", "sum", "var",
 ]  # fmt: skip
 
 Dims: TypeAlias = int | Sequence[int] | None
@@ -293,7 +293,7 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """
     shifted, dtype = _shifted(input, dim, dtype)
     weights = shifted.exp()
-    return (weights * (1 / sum(weights, dim, keepdim=True))).to(dtype)
+    return (weights * (1 / sum(weights, dim, keepdim=True))).to(dtype).contiguous()
 
 
 @op
@@ -305,4 +305,4 @@ def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     tensor([-0.6931, -0.6931])
     """
     shifted, dtype = _shifted(input, dim, dtype)
-    return (shifted - sum(shifted.exp(), dim, keepdim=True).log()).to(dtype)
+    return (shifted - sum(shifted.exp(), dim, keepdim=True).log()).to(dtype).contiguous()

@@ -29,8 +29,8 @@ from fluvial.primitives.methods.views import (
 )
 
 __all__ = [
-    "broadcast_to", "cat", "chunk", "clone", "concat", "detach", "flatten", "movedim", "narrow", "permute", "reshape", "select", "split",
-    "squeeze", "stack", "swapaxes", "t", "transpose", "unbind", "unflatten", "unsqueeze",
+    "broadcast_to", "cat", "chunk", "clone", "concat", "detach", "flatten", "movedim", "narrow", "permute", "reshape",
+    "select", "split", "squeeze", "stack", "swapaxes", "t", "transpose", "unbind", "unflatten", "unsqueeze",
 ]  # fmt: skip
 
 

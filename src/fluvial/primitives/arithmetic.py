@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fluvial.core.errors import error
+from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
@@ -39,9 +40,15 @@ class Add(Binary):
 
 
 class Subtract(Binary):
-    accepts = NUMERIC
     linear_in = (("a", "b"),)
     native = reference = staticmethod(operator.sub)
+
+    def promote(self, operands: Sequence[Meta]) -> list[DType]:
+        if any(meta.dtype is dtypes.bool for meta in operands):
+            raise error(
+                RuntimeError, "booleans cannot be subtracted. To invert a mask use `~`; or convert it with `to`."
+            )
+        return super().promote(operands)
 
     def vjp_a(self, grad: Tensor) -> Tensor:
         return grad

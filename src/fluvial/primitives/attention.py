@@ -19,10 +19,10 @@ from fluvial.primitives.reductions import sum_over
 from fluvial.primitives.transcendental import exp
 
 
-def _by_position(like: Meta, shape: Sequence[int]) -> Meta:
-    """Heads nest inside positions, so that joining them afterwards is a view."""
+def _nested_like(like: Meta, shape: Sequence[int]) -> Meta:
+    """If heads nest inside positions in `like`, they do in the result, so that joining them afterwards is a view."""
     order = list(range(len(shape)))
-    if len(shape) >= 4:
+    if len(shape) >= 4 and like.strides[-3] < like.strides[-2] and like.strides[-1] == 1:
         order[-3:-1] = order[-2], order[-3]
     return like.fresh(shape, order=order)
 
@@ -47,7 +47,7 @@ class Attention(_SplitByBatch):
 
     def infer(self, q: Meta, k: Meta, v: Meta, mask: Meta | None = None, *, causal: bool, scale: float) -> Any:
         rows = q.shape[:-1]
-        return _by_position(q, (*rows, v.shape[-1])), q.fresh((*rows, 1), dtypes.widened(q.dtype))
+        return _nested_like(q, (*rows, v.shape[-1])), q.fresh((*rows, 1), dtypes.widened(q.dtype))
 
     def lower(self, backend: CpuBackend, out: Operand, totals: Operand, *inputs: Operand, **named: Any) -> list[Step]:
         q, k, v, mask = (*inputs, None)[:4]
@@ -104,7 +104,7 @@ class AttentionGrad(_SplitByBatch):
     result_names = ("of_q", "of_k", "of_v")
 
     def infer(self, grad: Meta, q: Meta, k: Meta, v: Meta, *saved: Meta, causal: bool, scale: float) -> Any:
-        return tuple(_by_position(x, x.shape) for x in (q, k, v))
+        return tuple(_nested_like(x, x.shape) for x in (q, k, v))
 
     def lower(self, backend: CpuBackend, *arrays: Operand, causal: bool, scale: float) -> list[Step]:
         *gradients_and_inputs, out, totals = arrays[:9]

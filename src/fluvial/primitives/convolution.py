@@ -15,6 +15,7 @@ from fluvial.core.primitive import Call, Label, Labels, Primitive
 from fluvial.core.tensor import Tensor
 from fluvial.ir.steps import Operand, Step
 from fluvial.ir.window import Window
+from fluvial.primitives.joining import channels_last_order
 from fluvial.primitives.matmul import check_same_dtype
 from fluvial.primitives.reductions import sum_over
 
@@ -23,9 +24,7 @@ Sizes = tuple[int, ...]
 
 def image_like(shape: Sequence[int], *operands: Meta) -> Meta:
     """A new batch of images, with channels last if an operand has them there."""
-    channels_last = [0, *range(2, len(shape)), 1]
-    keeps = len(shape) > 3 and any(not x.is_contiguous and x.is_dense_in(channels_last) for x in operands)
-    return operands[0].fresh(shape, order=channels_last if keeps else None)
+    return operands[0].fresh(shape, order=next(filter(None, map(channels_last_order, operands)), None))
 
 
 class _Trilinear(Primitive):
@@ -39,7 +38,8 @@ class _Trilinear(Primitive):
         by_role: dict[str, list[Label]] = {"x": ["n", inputs], "w": [outputs, inputs], "y": ["n", outputs]}
         first, second, result = ([*by_role[role], *spatial] for role in self.roles)
         summed = [label for label in first if label is not None and label not in result]
-        return Labels([first, second, [outputs]][: len(call.operands)], [result], summed)
+        bias: list[Label] = [outputs]
+        return Labels([first, second, bias][: len(call.operands)], [result], summed)
 
     def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:
         window, groups, spatial = call.attributes

@@ -23,6 +23,12 @@ def labels_except(call: Call, *whole: int) -> Labels:
     return Labels([label(meta) for meta in call.operands], [label(meta) for meta in call.results])
 
 
+def channels_last_order(x: Meta) -> list[int] | None:
+    """How the dimensions of `x` nest, if it is a batch of images with its channels last in memory."""
+    order = [0, *range(2, x.ndim), 1]
+    return order if x.ndim > 3 and not x.is_contiguous and x.is_dense_in(order) else None
+
+
 def _part(whole: Operand, shape: Sequence[int], dim: int, start: int, step: int = 1) -> Operand:
     strides = list(whole.strides)
     strides[dim] *= step
@@ -42,7 +48,10 @@ class Concatenate(Primitive):
                     f"sizes must match except in dimension {dim + parts[0].ndim}, but tensor 0 is"
                     f" {list(parts[0].shape)} and tensor {number} is {list(part.shape)}.",
                 )
-        return parts[0].fresh(_with_size(parts[0], dim, sum(part.shape[dim] for part in parts)))
+        shape = _with_size(parts[0], dim, sum(part.shape[dim] for part in parts))
+        return parts[0].fresh(
+            shape, order=channels_last_order(parts[0]) if all(map(channels_last_order, parts)) else None
+        )
 
     def lower(self, backend: CpuBackend, out: Operand, *parts: Operand, dim: int) -> list[Step]:
         steps, start = [], 0

@@ -63,8 +63,12 @@ class Xor(Binary):
 
 
 class Not(Unary):
-    accepts = BITS
     native = reference = staticmethod(operator.invert)
+
+    def promote(self, operands: Sequence[Meta]) -> list[DType]:
+        if dtypes.is_inexact(operands[0].dtype):
+            raise error(TypeError, f"expected integers or booleans, but got {operands[0].dtype}. Use `logical_not`.")
+        return super().promote(operands)
 
 
 class Where(Pointwise):

@@ -12,6 +12,7 @@ from fluvial.core.tensor import Tensor
 from fluvial.ir import language as kl
 from fluvial.ir.nest import Formula
 from fluvial.kernels import maths
+from fluvial.primitives.creation import copy_of
 from fluvial.primitives.logic import choose
 from fluvial.primitives.loop import Body
 from fluvial.primitives.pointwise import NUMERIC, REAL, Binary, Unary
@@ -132,7 +133,7 @@ class Power(Binary):
 
     def vjp_b(self, grad: Tensor, a: Tensor, b: Tensor, out: Tensor) -> Tensor:
         is_flat = (a == 0) & (b == abs(b))
-        return grad * (out * log(choose(is_flat, 1, a.to(out.dtype))))
+        return grad * (out * log(choose(is_flat, 1, copy_of(a, out.dtype))))
 
 
 sqrt, rsqrt, exp, expm1, log, log1p = Sqrt(), Rsqrt(), Exp(), Expm1(), Log(), Log1p()

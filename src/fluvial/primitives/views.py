@@ -18,7 +18,7 @@ from fluvial.primitives.pointwise import broadcast_labels
 
 class ViewPrimitive(Primitive):
     is_view = True
-    linear_in = (("x",),)
+    linear_in: tuple[tuple[str, ...], ...] = (("x",),)
 
 
 class Detach(ViewPrimitive):
@@ -93,7 +93,8 @@ class Reshape(ViewPrimitive):
             return super().labels(call)
         before, after = (list(_group_leaders(meta.shape)) for meta in (call.operands[0], call.result))
         shared = set(before) & set(after)
-        return Labels(*([[label if label in shared else None for label in side]] for side in (before, after)))
+        before, after = ([label if label in shared else None for label in side] for side in (before, after))
+        return Labels([before], [after])
 
     def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:
         return operands[0].view(size, *call.result.shape)

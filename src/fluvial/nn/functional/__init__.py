@@ -6,4 +6,5 @@ from fluvial.nn.functional.convolution import *
 from fluvial.nn.functional.layers import *
 from fluvial.nn.functional.losses import *
 from fluvial.nn.functional.normalization import *
+from fluvial.nn.functional.padding import *
 from fluvial.nn.functional.pooling import *

@@ -8,7 +8,7 @@ from fluvial.core.errors import error, published
 from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir.window import Window
-from fluvial.nn.functional.layers import pad
+from fluvial.nn.functional.padding import pad
 from fluvial.nn.functional.windows import Ints, as_batch, output_size, per_dimension, unbatched_like
 from fluvial.primitives.convolution import convolution
 

@@ -1,15 +1,12 @@
-"""Linear maps, embeddings, dropout and padding."""
+"""Linear maps, embeddings and dropout."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 from fluvial.autograd.static import fused
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops import cat
 from fluvial.ops.indexing import as_indices
 from fluvial.ops.random import draw
 from fluvial.ops.reductions import check_inexact
@@ -19,7 +16,7 @@ from fluvial.primitives.logic import choose
 from fluvial.primitives.matmul import matmul
 from fluvial.primitives.mutation import update
 
-__all__ = ["dropout", "embedding", "linear", "one_hot", "pad"]
+__all__ = ["dropout", "embedding", "linear", "one_hot"]
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -60,7 +57,7 @@ def embedding(
     index = as_indices(input).reshape(input.numel(), 1)
     rows = gather(weight, index.expand(-1, width), attributes=(-2, IndexError))
     if padding_idx is not None:
-        if not -count <= padding_idx < count:
+        if not -count <= checked_sizes([padding_idx])[0] < count:
             raise error(AssertionError, f"padding_idx {padding_idx} is not one of the {count} rows of `weight`.")
         rows = choose(index == padding_idx % count, rows.detach(), rows)
     return rows.view(*input.shape, width)
@@ -86,37 +83,15 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     >>> sorted(set(dropout(flow.ones(99), 0.5).tolist()))
     [0.0, 2.0]
     """
-    tensor_argument(input)
+    meta = tensor_argument(input)
     if not 0 <= p <= 1:
         raise error(ValueError, f"the probability has to be between 0 and 1, but got {p}.")
-    if not training or p == 0:
+    if not training or p == 0 or not meta.numel:
         return input
-    check_inexact(input.dtype)
+    check_inexact(meta.dtype)
     return update(_dropout, input, p) if inplace else _dropout(input, p)
 
 
 @fused
 def _dropout(x: Tensor, p: float) -> Tensor:
     return x * (draw(x) >= p) * (1 / (1 - p) if p < 1 else 0.0)
-
-
-def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
-    """Add `pad[0]` and `pad[1]` elements around the last dimension, and so on backwards. A negative count crops.
-
-    >>> pad(flow.ones(2), (1, -1))
-    tensor([0., 1.])
-    """
-    if mode != "constant":
-        raise error(NotImplementedError, f"only mode='constant' is supported, but got {mode!r}.")
-    counts = checked_sizes([pad])
-    if len(counts) % 2 or len(counts) > 2 * tensor_argument(input).ndim:
-        raise error(RuntimeError, f"expected pairs, for at most {input.ndim} dimensions, but got {list(counts)}.")
-    result = input
-    for back, (before, after) in enumerate(zip(counts[::2], counts[1::2]), 1):
-        kept = result.narrow(-back, max(-before, 0), result.shape[-back] + min(before, 0) + min(after, 0))
-        borders = (
-            kept.shape[:-back] + (max(count, 0),) + kept.shape[kept.ndim - back + 1 :] for count in (before, after)
-        )
-        first, last = (kept.new_full(shape, value or 0) for shape in borders)
-        result = cat([first, kept, last], -back)
-    return result if counts else input.clone()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from fluvial.autograd.static import fused
 from fluvial.core.errors import error
+from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ops.reductions import check_inexact, peak_of, widened
@@ -108,7 +109,7 @@ class _Classes:
                 kind,
                 f"`input` is {list(self.input.shape)}, so `target` must be {list(shape)}, not {list(target.shape)}.",
             )
-        counts = target != ignore_index
+        counts = target != checked_sizes([ignore_index])[0]
         classes = checked(choose(counts, target, 0), self.count)
         weight = 1 if self.weight is None else self.weight[classes]
         return classes, counts, counts.to(dtypes.widened(self.input.dtype)) * weight

@@ -10,6 +10,7 @@ from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ops.reductions import check_inexact, widened
+from fluvial.primitives.methods.conversion import formatted_like
 
 __all__ = ["batch_norm", "layer_norm"]
 
@@ -46,7 +47,7 @@ def layer_norm(
     centered = x - x.mean(dims, keepdim=True)
     result = centered * (centered.square().mean(dims, keepdim=True) + eps).rsqrt()
     result = result if weight is None else result * weight
-    return (result if bias is None else result + bias).to(input.dtype)
+    return (result if bias is None else result + bias).to(input.dtype).contiguous()
 
 
 @fused
@@ -66,8 +67,14 @@ def batch_norm(
     tensor([[-1.0000],
             [ 1.0000]])
     """
-    if tensor_argument(input).ndim < 2:
+    if tensor_argument(input).shape == (0,):
+        return input.clone()
+    if input.ndim < 2:
         raise error(ValueError, f"expected a batch and a channel dimension, but `input` is {list(input.shape)}.")
+    if eps < 0 or (training and not eps):
+        raise error(ValueError, f"eps must be positive, but got {eps}.")
+    if training and (running_mean is None) != (running_var is None):
+        raise error(ValueError, "got only one of running_mean and running_var. Pass both or neither.")
     statistics = {"running_mean": running_mean, "running_var": running_var}
     _check_parameters(input, input.shape[1:2], weight=weight, bias=bias, **statistics)
 
@@ -82,9 +89,8 @@ def batch_norm(
         mean = x.mean(dims)
         centered = x - by_channel(mean)
         variance = centered.square().mean(dims)
-        if running_mean is not None and count:
+        if running_mean is not None and running_var is not None and count:
             running_mean.detach().mul_(1 - momentum).add_(momentum * mean.detach())
-        if running_var is not None and count:
             running_var.detach().mul_(1 - momentum).add_(momentum * (count / (count - 1) * variance.detach()))
     elif running_mean is None or running_var is None:
         raise error(RuntimeError, "running_mean and running_var are needed unless training=True.")
@@ -92,4 +98,4 @@ def batch_norm(
         centered, variance = x - by_channel(running_mean.detach()), widened(running_var.detach())
     scale = (variance + eps).rsqrt()
     result = centered * by_channel(scale if weight is None else scale * weight)
-    return (result if bias is None else result + by_channel(bias)).to(input.dtype)
+    return formatted_like((result if bias is None else result + by_channel(bias)).to(input.dtype), input)

@@ -8,20 +8,31 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fluvial.core.errors import error, published
-from fluvial.core.tensor import Tensor
+from fluvial.core.meta import checked_sizes
+from fluvial.core.tensor import Tensor, tensor_argument
+from fluvial.ir import dtypes
 from fluvial.ir.window import Window
 from fluvial.nn.functional.windows import Ints, as_batch, output_size, per_dimension, unbatched_like
+from fluvial.ops import div
 from fluvial.ops.creation import shaped_like
 from fluvial.ops.reductions import check_inexact, widened
 from fluvial.primitives.creation import indices_along
+from fluvial.primitives.methods.conversion import formatted_like
 from fluvial.primitives.pooling import max_pool, window_sum
 
 __all__ = ["adaptive_avg_pool2d", "avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d"]
 
 
+def _images(input: Tensor, rank: int) -> Tensor:
+    batch = as_batch(input, rank)
+    if not batch.shape[1]:
+        raise error(RuntimeError, f"only the batch may be empty, but `input` is {list(input.shape)}.")
+    return batch
+
+
 def _window(rank: int, kernel_size: Ints, stride: Ints | None, padding: Ints, dilation: Ints = 1) -> Window:
     size = per_dimension("kernel_size", kernel_size, rank, 1)
-    steps = size if stride in (None, (), []) else per_dimension("stride", stride, rank, 1)  # type: ignore[arg-type]
+    steps = size if stride in (None, (), []) else per_dimension("stride", stride, rank, 1)
     window = Window(
         size, steps, per_dimension("padding", padding, rank, 0), per_dimension("dilation", dilation, rank, 1)
     )
@@ -40,7 +51,7 @@ def _max_pool(rank: int) -> Callable[..., Any]:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        x, window = as_batch(input, rank), _window(rank, kernel_size, stride, padding, dilation)
+        x, window = _images(input, rank), _window(rank, kernel_size, stride, padding, dilation)
         if x.dtype.is_complex:
             raise error(RuntimeError, f"{x.dtype} has no order. Take `abs` first.")
         values, indices = max_pool(x, attributes=(window, output_size(x.shape[2:], window, ceil_mode)))
@@ -79,13 +90,15 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Tensor:
-        x, window = widened(as_batch(input, rank)), _window(rank, kernel_size, stride, padding)
-        check_inexact(x.dtype)
-        if divisor_override == 0:
+        x, window = widened(_images(input, rank)), _window(rank, kernel_size, stride, padding)
+        if x.dtype is not dtypes.int64:
+            check_inexact(x.dtype)
+        if divisor_override is not None and not checked_sizes([divisor_override])[0]:
             raise error(RuntimeError, "divisor_override cannot be 0.")
         sums = window_sum(x, attributes=(window, output_size(x.shape[2:], window, ceil_mode)))
         counts = divisor_override or _window_counts(sums, x.shape[2:], window, count_include_pad)
-        return unbatched_like((sums / counts).to(input.dtype), input)
+        means = div(sums, counts, rounding_mode="trunc") if x.dtype is dtypes.int64 else sums / counts
+        return unbatched_like(means.to(input.dtype), input)
 
     published(pool, f"avg_pool{rank}d")
     pool.__doc__ = f"""The mean of each window of the last {rank} dimensions.
@@ -114,6 +127,8 @@ def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) 
     >>> adaptive_avg_pool2d(flow.arange(3.0).view(1, 1, 3), (None, 2))
     tensor([[[0.5000, 1.5000]]])
     """
+    if isinstance(output_size, tuple | list) and tensor_argument(input).ndim <= len(output_size):
+        raise error(ValueError, f"`input` is {list(input.shape)}, but needs channels before a size of {output_size}.")
     spatial = as_batch(input, 2).shape[2:]
     check_inexact(input.dtype)
     if isinstance(output_size, tuple | list) and len(output_size) == 2:
@@ -125,4 +140,4 @@ def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) 
         return avg_pool2d(input, [length // size for length, size in zip(spatial, sizes)])
     x = widened(input)
     rows, columns = (_averaging_matrix(x, length, size) for length, size in zip(spatial, sizes))
-    return (rows.mT @ x @ columns).to(input.dtype)
+    return formatted_like((rows.mT @ x @ columns).to(input.dtype), input)

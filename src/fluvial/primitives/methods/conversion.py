@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import enum
+import math
 from typing import Any
+
+import ml_dtypes
 
 from fluvial.core.device import CPU, usable
 from fluvial.core.device import device as Device
 from fluvial.core.errors import error
 from fluvial.core.meta import meta_of
 from fluvial.core.storage import Storage
-from fluvial.core.tensor import Tensor, handle, method, tensor_argument
+from fluvial.core.tensor import Tensor, handle, method, operand, tensor_argument
+from fluvial.ir import dtypes
+from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.primitives.creation import CONTIGUOUS, Order, copy_of
+from fluvial.primitives.joining import channels_last_order
 
 
 class memory_format(enum.Enum):
@@ -30,6 +36,35 @@ class memory_format(enum.Enum):
 
 
 MemoryFormat = memory_format
+_PYTHON_DTYPES = {bool: dtypes.bool, int: dtypes.int64, float: dtypes.float64, complex: dtypes.complex128}
+_LARGEST = {
+    dtype: float(ml_dtypes.finfo(dtype._numpy).max) for dtype in dtypes.BY_NAME.values() if dtype.is_floating_point
+}
+
+
+def as_dtype(given: Any) -> DType:
+    """Python's number types stand for the dtypes that hold them."""
+    dtype = _PYTHON_DTYPES.get(given) if isinstance(given, type) else given
+    if not isinstance(dtype, DType):
+        raise error(TypeError, f"dtype must be a fluvial.dtype, such as fluvial.float32, but got {given!r}.")
+    return dtype
+
+
+def checked_fill(value: Any, dtype: DType) -> Tensor:
+    """A number as an operand, if `dtype` can hold it."""
+    if isinstance(value, Tensor):
+        value = value.item()
+    number = operand(value)
+    if dtype._kind is Kind.INTEGER:
+        bits = 8 * dtype.itemsize
+        # As in C, a negative number wraps into an unsigned type.
+        low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if dtype.is_signed else (1 - 2**bits, 2**bits)
+        fits = not value.imag and low <= value.real < high
+    else:
+        fits = dtype not in _LARGEST or not (value.imag or _LARGEST[dtype] < abs(value) < math.inf)
+    if not fits:
+        raise error(RuntimeError, f"{value} cannot be converted to {dtype} without overflow.")
+    return number
 
 
 def order_for(input: Tensor, requested: MemoryFormat | None) -> Order:
@@ -54,7 +89,15 @@ def is_contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.cont
 def contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> Tensor:
     """The tensor itself if it is contiguous, or else a contiguous copy."""
     order = order_for(input, memory_format)
-    return input if is_contiguous(input, memory_format) else copy_of(input, order=order or CONTIGUOUS)
+    is_in_order = input._meta.is_dense_in(order) if order else input._meta.is_contiguous
+    return input if is_in_order else copy_of(input, order=order or CONTIGUOUS)
+
+
+def formatted_like(result: Tensor, input: Tensor) -> Tensor:
+    """`result` with its channels last if `input` has them there, and otherwise contiguous."""
+    if input.ndim > 5 or not channels_last_order(input._meta):
+        return contiguous(result)
+    return contiguous(result, MemoryFormat.channels_last if input.ndim == 4 else MemoryFormat.channels_last_3d)
 
 
 @method
@@ -72,7 +115,7 @@ def parse_destination(args: tuple[Any, ...], device: Any, dtype: Any) -> tuple[D
     """The device, dtype and trailing flags of `to(dtype)`, `to(device, dtype)` and `to(tensor)`."""
     flags = []
     for arg in args:
-        if isinstance(arg, DType) and dtype is None:
+        if isinstance(arg, DType | type) and dtype is None:
             dtype = arg
         elif isinstance(arg, Tensor) and device is dtype is None:
             device, dtype = arg.device, arg.dtype
@@ -82,9 +125,7 @@ def parse_destination(args: tuple[Any, ...], device: Any, dtype: Any) -> tuple[D
             flags.append(arg)
         elif arg is not None:
             raise error(TypeError, f"expected a tensor, or at most one device and one dtype, but got {args}.")
-    if dtype is not None and not isinstance(dtype, DType):
-        raise error(TypeError, f"dtype must be a fluvial.dtype, but got {dtype!r}.")
-    return None if device is None else usable(device), dtype, flags
+    return None if device is None else usable(device), None if dtype is None else as_dtype(dtype), flags
 
 
 @method

@@ -19,6 +19,7 @@ from fluvial.ir import dtypes
 from fluvial.primitives import views
 from fluvial.primitives.indexing import checked, gather, scatter
 from fluvial.primitives.logic import choose
+from fluvial.primitives.methods.conversion import checked_fill
 from fluvial.primitives.mutation import update, write
 
 
@@ -93,12 +94,12 @@ class _Lookup(NamedTuple):
 
     permuted: Tensor  # a view of the indexed tensor, with the indexed dimensions together
     table: tuple[int, int, int]  # its sizes before, of and after those
-    index: Tensor
+    picks: Tensor
     shape: tuple[int, ...]  # of the result
 
 
 def _lookup(input: Tensor, indices: dict[int, Tensor]) -> _Lookup:
-    by_dim = {}
+    by_dim: dict[int, Tensor] = {}
     for dim, index in indices.items():
         if _is_mask(index):
             by_dim.update(enumerate((share_array(found.copy()) for found in np.nonzero(read(index))), dim))
@@ -120,6 +121,7 @@ def _lookup(input: Tensor, indices: dict[int, Tensor]) -> _Lookup:
     sizes = [[input.shape[dim] for dim in group] for group in (before, dims, after)]
     outer, middle, inner = map(math.prod, sizes)
     index = flat.reshape(math.prod(picked), 1).expand(outer, -1, inner)
+    index = index.to(input.device) if input.is_meta else index
     return _Lookup(
         input.permute(*before, *dims, *after), (outer, middle, inner), index, (*sizes[0], *picked, *sizes[2])
     )
@@ -133,14 +135,14 @@ def __getitem__(input: Tensor, subscript: Any) -> Tensor:
     if not indices:
         return result.view(result.shape) if result is input else result
     lookup = _lookup(result, indices)
-    return gather(lookup.permuted.reshape(lookup.table), lookup.index, attributes=(-2, IndexError)).view(lookup.shape)
+    return gather(lookup.permuted.reshape(lookup.table), lookup.picks, attributes=(-2, IndexError)).view(lookup.shape)
 
 
 @method
 def __setitem__(input: Tensor, subscript: Any, value: Any) -> None:
-    source = as_operand(value)
-    if source is None:
+    if as_operand(value) is None:
         raise error(TypeError, f"cannot assign a {type(value).__name__} to a tensor. Make it a tensor first.")
+    source = value if isinstance(value, Tensor) else checked_fill(value, input.dtype)
     target, indices = _viewed(input, subscript)
     if not indices:
         write(target, _fitted(source, target.shape))
@@ -150,8 +152,8 @@ def __setitem__(input: Tensor, subscript: Any, value: Any) -> None:
         update(lambda old, mask, new: choose(mask, new.reshape(()).to(old.dtype), old), target, mask, source)
     else:
         lookup = _lookup(target, indices)
-        source = _fitted(source, lookup.shape).to(input.dtype).expand(lookup.shape).reshape(lookup.index.shape)
-        table = scatter(lookup.permuted.reshape(lookup.table), lookup.index, source, attributes=(-2, IndexError))
+        source = _fitted(source, lookup.shape).to(input.dtype).expand(lookup.shape).reshape(lookup.picks.shape)
+        table = scatter(lookup.permuted.reshape(lookup.table), lookup.picks, source, attributes=(-2, IndexError))
         write(lookup.permuted, table.view(lookup.permuted.shape))
 
 

@@ -1,0 +1,67 @@
+"""Each row's bad calls, and that no public op lacks a row."""
+
+import inspect
+
+import pytest
+import torch
+
+import fluvial as flow
+from tests.ops.checks import for_ops, leaves, noting
+from tests.ops.table import OPS
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+# They compute nothing from a tensor's values, or have tests of their own.
+NOT_OPS = """
+    can_cast compile from_numpy get_default_dtype get_num_threads get_rng_state initial_seed is_grad_enabled load
+    manual_seed promote_types result_type save seed set_default_dtype set_num_threads set_printoptions set_rng_state
+    to_global vmap
+    Tensor.backward Tensor.cuda Tensor.data_ptr Tensor.numpy Tensor.register_hook Tensor.requires_grad_
+    Tensor.retain_grad Tensor.to_global Tensor.to_local Tensor.untyped_storage
+"""
+
+
+def raised_by(op, sample, library):
+    with pytest.raises(Exception) as caught:
+        leaves(op.bound(sample, library)(*sample.tensors(library)))
+    return caught.value
+
+
+def assert_names_the_op(error, op):
+    """Python's own complaints about a call's arguments start with the name too."""
+    assert str(error).startswith(
+        (f"{op.short_name.strip('_') if '__' in op.name else op.short_name}:", f"{op.short_name}()")
+    )
+
+
+@for_ops(where=lambda op: op.bad)
+def test_bad_calls_raise_what_pytorch_raises(op):
+    for sample in op.bad:
+        with noting(sample):
+            got, expected = raised_by(op, sample, flow), raised_by(op, sample, torch)
+            assert isinstance(got, RuntimeError if isinstance(expected, RuntimeError) else type(expected)), (
+                got,
+                expected,
+            )
+            assert_names_the_op(got, op)
+
+
+@for_ops(where=lambda op: op.refused)
+def test_unsupported_options_are_refused(op):
+    for sample in op.refused:
+        with noting(sample):
+            error = raised_by(op, sample, flow)
+            assert isinstance(error, NotImplementedError)
+            assert_names_the_op(error, op)
+
+
+def test_every_public_op_has_a_row():
+    public = {
+        prefix + name
+        for prefix, owner in {"": flow, "F.": flow.nn.functional, "Tensor.": flow.Tensor}.items()
+        for name, member in inspect.getmembers(owner, inspect.isfunction)
+        if not name.startswith("_")
+    }
+    covered = {op.name for op in OPS} | {f"Tensor.{op.name}" for op in OPS}
+    covered |= {f"Tensor.{op.in_place_name}" for op in OPS}
+    assert sorted(public - covered - set(NOT_OPS.split())) == []
