@@ -15,8 +15,8 @@ from tests.distributed.launching import launch
 CONFIG = GPTConfig(vocab_size=11, context=8, layers=2, heads=2, width=8)
 TOKENS = np.random.default_rng(0).integers(11, size=(3, 8))
 PROSE = (
-    "“Où est le café?” she asked, and the naïve waiter pointed — vaguely — at the façade across the street.\n"
-    "It cost £3, which was more than she had hoped to pay for a crème brûlée on a wet afternoon.\n"
+    "« Où est le café ? » demanda-t-elle, et le garçon lui montra la façade, de l’autre côté de la rue.\n"
+    "La crème brûlée coûtait 3 € — plus qu’elle n’espérait payer, par un après-midi de pluie à Orléans.\n"
 ) * 6
 
 

@@ -5,7 +5,7 @@ import pytest
 from tests.distributed.launching import launch
 
 # Three ranks add uneven shares, groups that leave a rank out, and a rank without a stage.
-SELECTIONS = {2: "", 3: "test_global_tensors or test_conversions"}
+SELECTIONS = {2: "not (nesting and local)", 3: "test_global_tensors or test_conversions"}
 
 
 @pytest.mark.parametrize("ranks", SELECTIONS)

@@ -42,9 +42,18 @@ class Level:
         """`gradient`, arranged as `tensor` of this level is."""
         return gradient
 
+    def spread_like(self, constant: Tensor, tensor: Tensor) -> Tensor:
+        """A plain tensor that every rank has, made fit to be an operand beside `tensor` of this level."""
+        return constant_beside(constant, tensor._inner)
+
     def vary_stream(self, stream: Tensor) -> Tensor:
         """The number of the random stream that an op draws from inside this transform."""
         return stream
+
+
+def constant_beside(constant: Tensor, tensor: Tensor) -> Tensor:
+    """`constant`, which was made from Python data, as a global tensor if `tensor` is one."""
+    return constant if tensor._level is None else tensor._level.spread_like(constant, tensor)
 
 
 def deeper(a: Level | None, b: Level | None) -> Level | None:

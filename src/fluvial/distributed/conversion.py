@@ -21,7 +21,7 @@ from fluvial.distributed.placements import placement as Placement
 from fluvial.distributed.relayout import in_layout
 from fluvial.distributed.sbp import broadcast, partial_sum
 from fluvial.distributed.sbp import sbp as Sbp
-from fluvial.distributed.sharding import sharding
+from fluvial.distributed.sharding import replicated, sharding
 from fluvial.ir import dtypes
 
 _DTYPES = list(dtypes.BY_NUMPY.values())
@@ -33,9 +33,9 @@ def _checked_sbp(given: Sbp | Sequence[Sbp], ndim: int, role: str = "sbp") -> Me
         raise error(TypeError, f"`{role}` must be split(dim), broadcast or partial_sum of fluvial.sbp, not {given!r}.")
     if len(entries) != 1:
         raise error(RuntimeError, f"`{role}` needs one entry for each axis of the 1-D placement, but got {given!r}.")
-    if entries[0]._dim is not None and entries[0]._dim >= ndim:  # type: ignore[union-attr]
+    if entries[0]._dim is not None and entries[0]._dim >= ndim:
         raise error(RuntimeError, f"`{role}` is {entries[0]}, but the tensor has {ndim} dimensions.")
-    return shifted(entries, -ndim)  # type: ignore[arg-type]
+    return shifted(entries, -ndim)
 
 
 def _checked_placement(given: Any) -> Placement:
@@ -182,6 +182,5 @@ def from_whole(whole: Tensor, placement: Any, sbp: Any) -> Tensor:
     if global_meta(whole) is None:
         if whole._level is not None or whole._meta.device is not CPU:
             raise error(RuntimeError, "`placement` needs plain data. Use `to_global` inside a transform.")
-        piece = nothing() if layout.placement._index is None else whole
-        whole = wrapper(sharding, whole._meta.with_layout(layout.with_sbp(broadcast)), piece)
+        whole = replicated(whole, layout.placement)
     return in_layout(whole, layout)

@@ -109,7 +109,7 @@ class Sharding(Level):
         results = [wrapper(self, *pair) for pair in zip(plan.results, (made,) if isinstance(made, Tensor) else made)]
         if primitive.is_view:
             # Even a view that is a copy has its operand's version counter, and so learns of writes.
-            for view, skip in zip(results, primitive.skips(call)):  # type: ignore[attr-defined]
+            for view, skip in zip(results, primitive.skips(call)):
                 view._storage, view._offset = operands[0]._storage, operands[0]._offset + skip
         return results
 
@@ -165,6 +165,15 @@ class Sharding(Level):
 
     def laid_out_like(self, gradient: Tensor, tensor: Tensor) -> Tensor:
         return in_layout(gradient, layout_of(tensor))
+
+    def spread_like(self, constant: Tensor, tensor: Tensor) -> Tensor:
+        return replicated(constant, layout_of(tensor).placement)
+
+
+def replicated(whole: Tensor, placement: Placement) -> Tensor:
+    """A broadcast tensor on the memory of `whole`, which every rank has."""
+    piece = nothing() if placement._index is None else whole
+    return wrapper(sharding, whole._meta.with_layout(Layout(placement, (broadcast,))), piece)
 
 
 def _needs_no_conversion(meta: Meta, steps: Sequence[ViewStep]) -> bool:

@@ -18,7 +18,8 @@ from fluvial.models.parallel_plan import ParallelPlan
 from fluvial.nn import functional as F
 
 if TYPE_CHECKING:
-    from fluvial import Generator, Tensor
+    from fluvial import Tensor
+    from fluvial.core.generator import Generator
 
 KeysAndValues: TypeAlias = "tuple[Tensor, Tensor]"  # each [batch, head, position, size]
 Cache: TypeAlias = "tuple[KeysAndValues, ...]"  # one for each block

@@ -20,6 +20,7 @@ from fluvial.core.promotion import common_dtype, default_of, get_default_dtype
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.distributed.conversion import from_whole
+from fluvial.distributed.sbp import broadcast
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.creation import Options, check_options, checked_dtype, empty, tracked_if_asked
@@ -118,9 +119,11 @@ def __array_wrap__(input: Tensor, array: np.ndarray, context: Any = None, return
 
 @method
 def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
-    """`tensor`, with this tensor's dtype and device."""
+    """`tensor`, with this tensor's dtype and device. From a global tensor it is broadcast on the same placement."""
     options["dtype"] = options.get("dtype") or input.dtype
-    if options.get("placement") is None:
+    if options.get("placement") is None and options.get("device") is None and input.is_global:
+        options["placement"], options["sbp"] = input.placement, options.get("sbp") or broadcast
+    elif options.get("placement") is None:
         options["device"] = options.get("device") or input.device
     return tensor(data, **options)
 

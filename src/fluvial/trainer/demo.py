@@ -57,6 +57,8 @@ def read_text(path: str) -> str:
     text = str(decoded).replace("\r\n", "\n").replace("\r", "\n")
     if len(text) < (needed := VALIDATION_SHARE * (CONTEXT + 1)):
         raise ValueError(f"{path} is too short: it has {len(text)} characters, and training needs at least {needed}.")
+    if not decoded.encoding.startswith(("utf", "ascii")) and env.get_rank() == 0:
+        print(f"reading {path} as {decoded.encoding}. If letters come out wrong, save it as UTF-8.", file=sys.stderr)
     return text
 
 

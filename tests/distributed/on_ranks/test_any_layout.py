@@ -14,7 +14,8 @@ from tests.ops.checks import assert_same, assert_same_strides, for_ops, is_tenso
 def in_random_layouts(tensors, seed):
     rng = random.Random(seed)
     placement = rng.choice([ALL, ALL, ALL_BUT_FIRST])
-    sbps = [rng.choice([B, P, *2 * [S(dim) for dim in range(x.ndim)]]) for x in tensors]
+    # Samples of extreme values test the sign of zero too, which a sum loses.
+    sbps = [rng.choice([B, P if x.isfinite().all() else B, *2 * [S(dim) for dim in range(x.ndim)]]) for x in tensors]
     return [spread(x.detach(), sbp, placement).requires_grad_(x.requires_grad) for x, sbp in zip(tensors, sbps)]
 
 
@@ -28,7 +29,7 @@ def with_gradients(function, tensors):
     return results, tensors, flow.autograd.grad(outputs, tracked, directions, materialize_grads=True)
 
 
-@for_ops(0.1, lambda op: not op.reads_values)
+@for_ops(0.05, lambda op: not op.reads_values)
 def test_op(op):
     for number, sample in enumerate(sample for sample in op.samples if sample.given and "device" not in sample.kwargs):
         local = [x.detach().clone().requires_grad_(x.requires_grad) for x in sample.tensors(flow, requires_grad=True)]

@@ -222,6 +222,15 @@ def test_random_members_under_vmap_match_local_ones():
         assert_close(drop(spread(sample(4, 9), sbp)), expected.numpy())
 
 
+def test_python_data_beside_a_global_tensor_is_broadcast():
+    x, array = spread(sample(5, 4), S(0), ALL_BUT_FIRST), sample(5, 4)
+    x[[0, -1], 1] = x.new_tensor([7.0, 8.0])
+    array[[0, -1], 1] = 7, 8
+    assert_close(x[[4, 0]], array[[4, 0]])
+    assert_close(x[x > 0], array[array > 0])
+    assert_close(flow.vmap(lambda row: row[[3, 1]])(x), array[:, [3, 1]])
+
+
 def test_placements_and_sbp_are_values():
     for value in ALL, REVERSED, S(1), B, P:
         assert {value} == {pickle.loads(pickle.dumps(value))}

@@ -1,5 +1,6 @@
 """One composite, through every combination of modes, against PyTorch."""
 
+import functools
 import itertools
 
 import pytest
@@ -23,28 +24,26 @@ def derivatives(library, function, x, weight, directions, second, batched):
     return result, *grads
 
 
+def nestings(library, mode, second, batched, mapped):
+    """Compiled around the differentiation, around the `vmap` alone, and inside that."""
+
+    def vmap(function):
+        return library.vmap(function, (0, None)) if mapped else function
+
+    def differentiated(function):
+        return lambda *given: derivatives(library, function, *given, second, batched)
+
+    plain, compile = functools.partial(composite, library), COMPILERS[mode]
+    functions = compile(differentiated(vmap(plain))), differentiated(compile(vmap(plain)))
+    return functions[:1] if mode == "eager" else (*functions, *[differentiated(vmap(compile(plain)))] * mapped)
+
+
 @pytest.mark.parametrize("split", [False, True], ids=["local", "split"])
 @pytest.mark.parametrize("mode", COMPILERS)
 def test_one_composite_in_every_combination_of_modes(mode, split):
     for second, batched, mapped in itertools.product([False, True], repeat=3):
-
-        def pipelines(library, compile, second=second, batched=batched, mapped=mapped):
-            """Compiled around the composite, around its `vmap`, and around the differentiation too."""
-
-            def plain(x, weight):
-                return composite(library, x, weight)
-
-            def vmap(function):
-                return library.vmap(function, (0, None)) if mapped else function
-
-            def differentiated(function):
-                return lambda *given: derivatives(library, function, *given, second, batched)
-
-            outermost = compile(differentiated(vmap(plain)))
-            inner = [differentiated(vmap(compile(plain))), differentiated(compile(vmap(plain)))]
-            return [outermost] if compile is COMPILERS["eager"] else [outermost, *inner[not mapped :]]
-
-        (reference,), functions = pipelines(torch, COMPILERS["eager"]), pipelines(flow, COMPILERS[mode])
+        (reference,) = nestings(torch, "eager", second, batched, mapped)
+        functions = nestings(flow, mode, second, batched, mapped)
         for seed in range(2):  # the second round finds plans
             arrays = sample(3, 5, 4, seed=seed), sample(6, 4, seed=seed + 2), sample(*[2] * batched, 3, 5, seed=4)
             expected = reference(*(torch.tensor(array, requires_grad=n < 2) for n, array in enumerate(arrays)))

@@ -12,6 +12,7 @@ import numpy as np
 from fluvial.core.dispatch import apply_view
 from fluvial.core.errors import error
 from fluvial.core.host import read, share_array
+from fluvial.core.level import constant_beside
 from fluvial.core.meta import broadcast_shapes
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, as_operand, method
@@ -27,13 +28,14 @@ def _is_mask(index: Any) -> bool:
     return isinstance(index, Tensor) and index.dtype in (dtypes.bool, dtypes.uint8)
 
 
-def _normalized(index: Any) -> Any:
+def _normalized(input: Tensor, index: Any) -> Any:
     """An index as None, `...`, a slice, an int or a tensor."""
     if index is None or index is ... or type(index) in (int, slice):
         return index
     if isinstance(index, list | tuple | range | np.ndarray | bool | np.bool_):
         array = np.array(index)
         index = share_array(array if array.size or array.dtype == bool else array.astype(np.int64))
+        index = constant_beside(index, input) if index.ndim or _is_mask(index) else index
     if isinstance(index, Tensor):
         if dtypes.is_inexact(index.dtype):
             raise error(IndexError, f"indices must be integers or booleans, but got {index.dtype}. Use `long()`.")
@@ -51,7 +53,7 @@ def _consumed(index: Any) -> int:
 
 def _viewed(input: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """Apply the indices that give views. The tensors that remain are keyed by the first dimension that each indexes."""
-    indices = [_normalized(index) for index in (subscript if type(subscript) is tuple else (subscript,))]
+    indices = [_normalized(input, index) for index in (subscript if type(subscript) is tuple else (subscript,))]
     spare = input.ndim - sum(map(_consumed, indices))
     if spare < 0:
         raise error(IndexError, f"too many indices for a tensor of {input.ndim} dimensions.")
@@ -102,7 +104,8 @@ def _lookup(input: Tensor, indices: dict[int, Tensor]) -> _Lookup:
     by_dim: dict[int, Tensor] = {}
     for dim, index in indices.items():
         if _is_mask(index):
-            by_dim.update(enumerate((share_array(found.copy()) for found in np.nonzero(read(index))), dim))
+            places = [constant_beside(share_array(found.copy()), index) for found in np.nonzero(read(index))]
+            by_dim.update(enumerate(places, dim))
         else:
             index = checked(index, input.shape[dim], negative=True)
             by_dim[dim] = choose(index < 0, index + input.shape[dim], index)
@@ -140,9 +143,11 @@ def __getitem__(input: Tensor, subscript: Any) -> Tensor:
 
 @method
 def __setitem__(input: Tensor, subscript: Any, value: Any) -> None:
-    if as_operand(value) is None:
+    source = as_operand(value)
+    if source is None:
         raise error(TypeError, f"cannot assign a {type(value).__name__} to a tensor. Make it a tensor first.")
-    source = value if isinstance(value, Tensor) else checked_fill(value, input.dtype)
+    if source is not value and not dtypes.is_inexact(input._meta.dtype):  # a float that overflows is infinity
+        checked_fill(value, input.dtype)
     target, indices = _viewed(input, subscript)
     if not indices:
         write(target, _fitted(source, target.shape))
