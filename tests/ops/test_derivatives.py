@@ -52,3 +52,10 @@ def test_second_derivative(op):
 @for_ops(0.1, is_differentiable)
 def test_batched_gradient(op):
     compare(op, "float64", batch=(3,))
+
+
+def test_powers_of_zero_have_finite_derivatives():
+    base, exponent = flow.zeros(2, requires_grad=True), flow.tensor([0.0, 2.0], requires_grad=True)
+    by_base, by_exponent = flow.autograd.grad((base**exponent).sum(), (base, exponent), create_graph=True)
+    assert by_base.tolist() == by_exponent.tolist() == [0, 0]
+    assert flow.autograd.grad(by_base.sum(), base)[0].tolist() == [0, 2]

@@ -111,6 +111,12 @@ def test_values_that_do_not_fit_are_refused(subscript):
     assert not x.any()
 
 
+def test_a_float_too_large_for_the_dtype_is_stored_as_infinity():
+    x = flow.zeros(2, dtype=flow.float16)
+    x[x == 0] = -1e9
+    assert x.isinf().all()
+
+
 def test_assignment_from_an_overlapping_view():
     x = flow.arange(5)
     x[1:] = x[:-1]

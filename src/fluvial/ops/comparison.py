@@ -144,7 +144,11 @@ def where(condition: Tensor, input: Tensor | complex, other: Tensor | complex) -
     >>> where(flow.tensor([True, False]), 1.0, 0)
     tensor([1., 0.])
     """
-    return choose(condition, input, other)
+    result = choose(condition, input, other)
+    for value in input, other:
+        if type(value) is int:
+            checked_fill(value, result.dtype)
+    return result
 
 
 def _where(input: Tensor, condition: Tensor, other: Tensor | complex) -> Tensor:

@@ -29,7 +29,7 @@ OPS = [
             call(index(5, 2), x(5)), call(index(5, 2), x(5, 3), 5)],
        refused=[call(index(5, 2), x(5, 3), **{name: True}) for name in ("max_norm", "scale_grad_by_freq", "sparse")]),
     Op("F.layer_norm", call(x(3, 37), (37,), x(37), x(37)), call(x(2, 3, 4), [3, 4], eps=0.5), call(x(0, 3), (3,)),
-       call(x(4), (4,), bias=x(4)),
+       call(x(4), (4,), bias=x(4).constant),
        bad=[call(x(2, 3), (2,)), call(x(2, 3), ()), call(x(2, 3), (3,), x(2)), call(x(3), (3,), x(3).to("float64"))]),
     Op("F.batch_norm", call(x(4, 3, 5, 2), *STATISTICS, x(3), x(3), True, 0.3), call(x(4, 3), *STATISTICS, x(3), x(3)),
        call(x(4, 3, 2), None, None, training=True), call(x(0, 3), *STATISTICS, training=True),

@@ -17,7 +17,7 @@ OPS = [
     *each("sum mean", *SEVERAL_DIMS, *WHOLE, *OF_NOTHING, call(x(2, 3), ()), call(x(2, 3), 0, dtype=flow.float64),
           call(x(2, 3), None, True), bad=[*BAD_DIMS, call(x(2), dtype=str), call(x(2), 0, dim=0)]),
     *each("var std", call(x(3, 37), 1), call(x(2, 3, 4), (0, 2), False, True), call(x(5, 3)), call(x(5), False),
-          call(x(4, 5), 1, correction=2.5, keepdim=True), call(x(4), correction=None), call(x()), call(x(0)),
+          call(x(4, 5), 1, correction=2.5, keepdim=True), call(x(4), correction=None), call(x().constant), call(x(0)),
           call(exactly([2, 2]).constant), bad=[*BAD_DIMS, call(x(3), 0, unbiased=True, correction=0)]),
     *each("amax amin", *SEVERAL_DIMS, *WHOLE, call(TIES, 1), call(TIES), bad=[*BAD_DIMS, *OF_NOTHING]),
     *each("argmax argmin", *ONE_DIM, *WHOLE, call(TIES, 1), call(TIES, keepdim=True), bad=[*BAD_DIM, *OF_NOTHING],

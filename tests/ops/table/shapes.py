@@ -17,7 +17,7 @@ OPS = [
        bad=[call(x(2, 3), 1, 0), call(x(2), 1)]),
     Op("unflatten", call(x(2, 6), 1, (2, -1)), call(x(0, 2), 0, (3, 0)),
        bad=[call(x(6), 0, (4, 2)), call(x(6), 0, ()), call(x(6), 1, (6,))]),
-    Op("squeeze", call(x(1, 3, 1)), call(x(1, 3, 1), -1), call(x(1, 3, 1), (0, 1)), call(x(), 0),
+    Op("squeeze", call(x(1, 3, 1)), call(x(1, 3, 1), axis=-1), call(x(1, 3, 1), (0, 1)), call(x(), 0),
        bad=[call(x(1), 1), call(x(1), (0, 0))]),
     Op("unsqueeze", call(x(2, 3), 1), call(x(2, 3), -1), call(x(), 0), call(x(0), dim=0), bad=[call(x(2), 2)]),
     *each("Tensor.expand broadcast_to", *EXPANSIONS, bad=BAD_EXPANSIONS),

@@ -115,13 +115,19 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 
 @method
-def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+def squeeze(
+    input: Tensor, dim: int | Sequence[int] | None = None, *, axis: int | Sequence[int] | None = None
+) -> Tensor:
     """Drop the dimensions of size 1, or those of them that `dim` names.
 
     >>> flow.zeros(1, 3, 1).squeeze(0).shape
     fluvial.Size([3, 1])
     """
     shape = tensor_argument(input).shape
+    if axis is not None:
+        if dim is not None:
+            raise error(TypeError, "got both `dim` and `axis`, which are the same. Pass one.")
+        dim = axis
     named = range(len(shape)) if dim is None else dim if isinstance(dim, tuple | list) else [dim]
     dims = {checked_dim(one, len(shape)) for one in named}  # type: ignore[arg-type]
     if len(dims) < len(named):
