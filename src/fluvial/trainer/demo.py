@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import math
 import pathlib
 import sys
@@ -140,6 +141,8 @@ def run(options: argparse.Namespace) -> int:
         if env.get_rank() == 0:
             print(f"error: {failure}", file=sys.stderr)
         return 1
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the terminal may lack some of the sample's letters
     train(text, options)
     return 0
 
