@@ -1,7 +1,15 @@
 """Deep learning in pure Python: PyTorch's API, global tensors, and a compiler that writes its own machine code."""
 
 from fluvial import autograd, compiler, func, nn, optim
-from fluvial.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from fluvial.autograd import (
+    enable_grad,
+    inference_mode,
+    is_anomaly_enabled,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from fluvial.backends.llvm.pool import get_num_threads, set_num_threads
 from fluvial.core.device import device
 from fluvial.core.meta import Size

@@ -1,7 +1,21 @@
-"""Reverse-mode derivatives of any order."""
+"""Derivatives of any order."""
 
 from fluvial.autograd import attributes as _attributes  # binds Tensor's autograd attributes
+from fluvial.autograd import forward_ad, function, graph
+from fluvial.autograd.anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
+from fluvial.autograd.function import Function
 from fluvial.autograd.gradients import backward, grad
-from fluvial.autograd.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from fluvial.autograd.modes import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 
-__all__ = ["backward", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "Function", "backward", "detect_anomaly", "enable_grad", "forward_ad", "function", "grad", "graph",
+    "inference_mode", "is_anomaly_enabled", "is_grad_enabled", "is_inference_mode_enabled", "no_grad",
+    "set_detect_anomaly", "set_grad_enabled",
+]  # fmt: skip

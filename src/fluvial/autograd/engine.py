@@ -66,7 +66,7 @@ def _propagate(
 ) -> dict[Node, Tensor]:
     wanted = {node for node in nodes if node.is_leaf} if targets is None else set(targets)
     needs = _needs(nodes, wanted)
-    found, recorder = {}, state.recorder
+    found, recorder, watch = {}, state.recorder, state.run_node
     while nodes:
         node = nodes.pop()
         grad = pending.pop(node, None)
@@ -80,7 +80,8 @@ def _propagate(
         if node in wanted:
             found[node] = grad
         if bits:
-            for edge, part in zip(node.edges, node.backward(grad, bits, retain)):
+            parts = node.backward(grad, bits, retain) if watch is None else watch(node, grad, bits, retain)
+            for edge, part in zip(node.edges, parts):
                 if part is not None and edge in needs:
                     earlier = pending.get(edge)
                     pending[edge] = part if earlier is None else earlier + part

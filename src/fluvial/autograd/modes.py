@@ -26,24 +26,30 @@ class _GradMode:
     """A context manager, and a decorator for functions and generators."""
 
     mode: bool
+    is_inference: bool | None = None
 
     def __init__(self) -> None:
-        self._previous: list[bool] = []
+        self._previous: list[tuple[bool, bool]] = []
+
+    def _switch(self) -> tuple[bool, bool]:
+        previous, state.grad_enabled = (state.grad_enabled, state.in_inference_mode), self.mode
+        if self.is_inference is not None:
+            state.in_inference_mode = self.is_inference
+        return previous
 
     def __enter__(self) -> None:
-        self._previous.append(state.grad_enabled)
-        state.grad_enabled = self.mode
+        self._previous.append(self._switch())
 
     def __exit__(self, *exception: object) -> None:
-        state.grad_enabled = self._previous.pop()
+        state.grad_enabled, state.in_inference_mode = self._previous.pop()
 
     def __call__(self, function: F) -> F:
         def call(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            previous, state.grad_enabled = state.grad_enabled, self.mode
+            previous = self._switch()
             try:
                 return step(*args, **kwargs)
             finally:
-                state.grad_enabled = previous
+                state.grad_enabled, state.in_inference_mode = previous
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             return call(function, *args, **kwargs)
@@ -117,3 +123,28 @@ class set_grad_enabled(_GradMode):
             self._set_early = False
             self.__exit__()
         return super().__call__(function)
+
+
+class inference_mode(_GradMode):
+    """`no_grad`, under the name that PyTorch gives its stricter form. The tensors that it makes are ordinary ones.
+
+    >>> with inference_mode():
+    ...     is_inference_mode_enabled(), is_grad_enabled()
+    (True, False)
+    """
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return cls()(mode) if callable(mode) else super().__new__(cls)
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__()
+        self.mode, self.is_inference = not mode, mode
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether this thread is inside `inference_mode`.
+
+    >>> is_inference_mode_enabled()
+    False
+    """
+    return state.in_inference_mode

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 from weakref import ref
 
@@ -26,8 +26,9 @@ class Node:
     All kinds have the same slots, so that a `Port` can turn into the node that it stood for.
     """
 
-    __slots__ = ("__weakref__", "edges", "hooks", "index", "order", "ports", "rules", "saved")
+    __slots__ = ("__weakref__", "edges", "hooks", "index", "order", "origin", "ports", "rules", "saved")
     is_leaf = False
+    origin: str  # the stack of the forward call; set only under `detect_anomaly`
 
     def __init__(self, edges: Sequence[Node] = ()) -> None:
         self.edges = edges
@@ -106,48 +107,63 @@ def modified_error(name: str, meta: Meta, version: int, expected: int) -> Except
     )
 
 
-class PrimitiveNode(Node):
+class SavingNode(Node):
+    """The node of an op."""
+
     __slots__ = ()
-    rules: Rules
-    saved: list[tuple[Tensor, int]] | None  # each with its version; None once freed
+    saved: Collection[tuple[Tensor, int]] | None  # each with its version; None once freed
     ports: dict[int, ref[Port]]
 
-    def name(self) -> str:
-        return f"{self.rules.call.primitive.name}Backward"
-
-    def backward(self, grad: Any, needs: int, retain: bool) -> Sequence[Any]:
-        rules, kept = self.rules, self.saved
-        if rules.hands_on:
-            return grad, grad
+    def unpack(self, retain: bool) -> list[Tensor]:
+        kept, saved = self.saved, []
         if kept is None:
             raise freed_error(self.name())
-        saved = []
         for tensor, version in kept:
             if tensor._storage.version != version:
                 raise modified_error(self.name(), tensor._meta, tensor._storage.version, version)
             saved.append(tensor)
-        if kept and not retain:
+        if saved and not retain:
             self.saved = None
+        return saved
 
-        if state.grad_enabled:
-            for place, number in enumerate(rules.saved_results, len(rules.saved_operands)):
-                saved[place] = alias(saved[place], self._node_of_result(number))
-        elif rules.programs is not None and state.recorder is None:
-            if rules.has_several_results:
-                return run_staged(rules.programs, rules.evaluate_flat, (needs, *grad), [*grad.values(), *saved])
-            return run_staged(rules.programs, rules.evaluate_flat, needs, [grad, *saved])
-        return rules.evaluate(grad, saved, needs)
-
-    def _node_of_result(self, number: int) -> Node | None:
-        if not self.rules.has_several_results:
-            return self
-        if number not in self.rules.tracked_results:
-            return None
+    def port(self, number: int) -> Port:
         port = self.ports[number]() if number in self.ports else None
         if port is None:
             port = Port(self, number)
             self.ports[number] = ref(port)
         return port
+
+    def announce(self, results: Sequence[Tensor]) -> None:
+        """Show this new node to the modes that follow the tape."""
+        if state.recorder is not None and (results[0]._level is None or not results[0]._level.depth):
+            state.recorder.tracked += map(ref, results)
+            for tensor, _ in self.saved or ():
+                tensor._data = None  # marks it as made during the recording
+        for observe in state.observers:
+            observe(self)
+
+
+class PrimitiveNode(SavingNode):
+    __slots__ = ()
+    rules: Rules
+
+    def name(self) -> str:
+        return f"{self.rules.call.primitive.name}Backward"
+
+    def backward(self, grad: Any, needs: int, retain: bool) -> Sequence[Any]:
+        rules = self.rules
+        if rules.hands_on:
+            return grad, grad
+        saved = self.unpack(retain)
+        if state.grad_enabled:
+            for place, number in enumerate(rules.saved_results, len(rules.saved_operands)):
+                if number in rules.tracked_results:
+                    saved[place] = alias(saved[place], self.port(number) if rules.has_several_results else self)
+        elif rules.programs is not None and state.recorder is None:
+            if rules.has_several_results:
+                return run_staged(rules.programs, rules.evaluate_flat, (needs, *grad), [*grad.values(), *saved])
+            return run_staged(rules.programs, rules.evaluate_flat, needs, [grad, *saved])
+        return rules.evaluate(grad, saved, needs)
 
 
 def record(call: Call, tracked: int, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
@@ -173,14 +189,11 @@ def record(call: Call, tracked: int, operands: Sequence[Tensor], results: Sequen
     if rules.has_several_results:
         node.ports = {}
         for number in rules.tracked_results:
-            results[number]._node = port = Port(node, number)
-            node.ports[number] = ref(port)
+            results[number]._node = node.port(number)
     else:
         results[0]._node = node
-    if state.recorder is not None and (results[0]._level is None or not results[0]._level.depth):
-        state.recorder.tracked += map(ref, results)
-        for tensor, _ in saved:
-            tensor._data = None  # marks it as made during the recording
+    if state.recorder is not None or state.observers:
+        node.announce(results)
 
 
 def _saves_first_operand(call: Call, tracked: int) -> bool:

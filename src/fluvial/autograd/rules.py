@@ -58,7 +58,6 @@ class Rules:
     def evaluate(self, grad: Any, saved: Sequence[Tensor], needs: int) -> Gradients:
         """One gradient, or None, for each of `differentiable`, of which `needs` has a bit for those wanted."""
         call = self.call
-        values = self.constants | dict(zip(self.saved_names, saved))
         if self.has_several_results:
             grad = self._completed(grad)
         if self.conjugates:
@@ -66,11 +65,17 @@ class Rules:
         wanted = [number for place, number in enumerate(self.differentiable) if needs >> place & 1]
         if self.joint:
             rule, asked = self.joint
+            values = self.constants | dict(zip(self.saved_names, saved))
             values["needs"] = [number in wanted for number in range(len(call.operands))]
             found = dict(enumerate(rule(grad, *map(values.__getitem__, asked))))
         else:
-            found = {n: self.separate[n][0](grad, *map(values.__getitem__, self.separate[n][1])) for n in wanted}
+            found = dict(zip(wanted, self.each(dict.fromkeys(wanted, grad), saved)))
         return [self._fitted(found[n], call.operands[n]) if n in wanted else None for n in self.differentiable]
+
+    def each(self, given: dict[int, Tensor], saved: Sequence[Tensor]) -> list[Tensor]:
+        """Each of these operands' own rules, applied to the tensor given for it."""
+        values = self.constants | dict(zip(self.saved_names, saved))
+        return [self.separate[n][0](grad, *map(values.__getitem__, self.separate[n][1])) for n, grad in given.items()]
 
     def evaluate_flat(self, tag: Any, given: Sequence[Tensor]) -> Gradients:
         """`evaluate`, of the gradients followed by the saved tensors.

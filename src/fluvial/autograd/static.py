@@ -30,7 +30,7 @@ def with_static_plans(function: F, label: str, otherwise: Callable[..., Any]) ->
 
     @functools.wraps(function, updated=())
     def planned(*args: Any, **kwargs: Any) -> Any:
-        if state.recorder is not None or state.transforms:
+        if state.recorder is not None or state.transforms or state.observers:
             return otherwise(*args, **kwargs)
         key: list[Any] = [state.grad_enabled]
         tensors: list[Tensor] = []

@@ -47,7 +47,7 @@ def sketch_tape(recorder: Recorder, ends: Sequence[Node], first_order: float) ->
     """The sketch, and the outside nodes that it leads to. None if its backward pass runs any Python, or would raise."""
     inside, seen = list(ends), set(ends)
     for node in inside:  # grows as it is walked
-        if node.hooks or type(node) not in (PrimitiveNode, Port):
+        if node.hooks or type(node) not in (PrimitiveNode, Port) or hasattr(node, "origin"):
             return None
         for edge in node.edges:
             if edge not in seen and edge.order > first_order and not edge.is_leaf:
@@ -67,6 +67,8 @@ def sketch_tape(recorder: Recorder, ends: Sequence[Node], first_order: float) ->
         if not isinstance(node, PrimitiveNode):
             sketches.append(NodeSketch(node.index, edges, ()))  # type: ignore[attr-defined]
             continue
+        if not isinstance(node.saved, list | None):  # packed by hooks
+            return None
         saved = []
         for tensor, version in node.saved or ():
             piece = piece_of(tensor)

@@ -43,8 +43,10 @@ def run_staged(cache: PlanCache, function: Function, tag: Hashable, tensors: Seq
     for tensor in tensors:
         if tensor._data is None:
             while tensor._level is not None:
+                if not tensor._level.can_be_staged:
+                    return list(function(tag, tensors))
                 if tensor._level not in levels:
-                    key.append(sum(level.depth < tensor._level.depth for level in levels))
+                    key += tensor._level.is_open, sum(level.depth < tensor._level.depth for level in levels)
                     levels.append(tensor._level)
                 key += tensor._meta, levels.index(tensor._level)
                 tensor = tensor._inner

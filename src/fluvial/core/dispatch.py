@@ -122,8 +122,10 @@ def apply(primitive: Primitive, *operands: Tensor, attributes: tuple[Any, ...] =
     except AttributeError:
         raise error(TypeError, f"expected a tensor, but got {type(x).__name__}.") from None
     call = primitive.calls.get(tuple(key)) or primitive.call(tuple(key))
+    if top is not None and (top.joins_outer_tape or not top.is_open):
+        tracked = tracked_operands(operands, top)
     if tracked:
-        if not state.grad_enabled or (top is not None and not top.is_open):
+        if not state.grad_enabled:
             tracked = 0
         elif primitive.decompose is not None:
             return primitive.decompose(*operands, **call.named)
@@ -176,7 +178,10 @@ def apply_view(primitive: Primitive, source: Tensor, attributes: tuple[Any, ...]
 
 def tracked_operands(operands: Sequence[Tensor], level: Level | None) -> int:
     """A bit for each operand that the tape of `level` follows."""
-    return sum(1 << number for number, x in enumerate(operands) if x._node is not None and x._level is level)
+    if level is not None and not level.is_open:
+        return 0
+    joins = level is not None and level.joins_outer_tape
+    return sum(1 << number for number, x in enumerate(operands) if x._node is not None and (joins or x._level is level))
 
 
 def _remember_base(call: Call, source: Tensor, views: Sequence[Tensor]) -> None:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
+
+from fluvial.core.state import state
 
 if TYPE_CHECKING:
     from fluvial.core.primitive import Call
     from fluvial.core.tensor import Tensor
+
+next_depth = itertools.count(1).__next__
 
 
 class Level:
@@ -22,6 +28,20 @@ class Level:
     is_open = True
     # Whether a view here may be a copy, which must be made again after a write to its base.
     views_may_copy = False
+    # Whether its tape also follows operands from outside it, so that `backward` passes through its tensors to them.
+    joins_outer_tape = False
+    # Whether a tensor's meta and inner tensor are all there is to it, so that a compiled program can make one.
+    can_be_staged = True
+
+    @contextlib.contextmanager
+    def in_force(self) -> Iterator[None]:
+        """The extent of a transform."""
+        outer = state.transforms
+        state.transforms = (*outer, self)
+        try:
+            yield
+        finally:
+            state.transforms, self.is_open = outer, False
 
     def apply(self, call: Call, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         raise NotImplementedError

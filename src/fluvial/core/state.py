@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fluvial.autograd.nodes import SavingNode
     from fluvial.compiler.recorder import Recorder
     from fluvial.core.level import Level
 
@@ -13,6 +15,9 @@ if TYPE_CHECKING:
 class _State(threading.local):
     grad_enabled: bool = True
     recorder: Recorder | None = None
+    observers: tuple[Callable[[SavingNode], None], ...] = ()  # each is shown every new tape node
+    run_node: Callable[..., Any] | None = None  # called in place of each node's `backward`, with the node first
+    in_inference_mode: bool = False
     transforms: tuple[Level, ...] = ()  # outermost first
 
 

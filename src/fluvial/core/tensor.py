@@ -62,6 +62,7 @@ class Tensor(BoundMethods):
     _level: Level | None
     _inner: Any
     _grad: Tensor | None = None
+    _tangent: Tensor | None = None  # of the dual tensor that wraps this handle
     _rewrites = 0  # how often a write has given it a new node, which its views must then follow
 
     @property

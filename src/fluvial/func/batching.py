@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from fluvial.core import trees
 from fluvial.core.caches import PlanCache
 from fluvial.core.errors import error
-from fluvial.core.level import Level
+from fluvial.core.level import Level, next_depth
 from fluvial.core.meta import meta_of
 from fluvial.core.primitive import Call
-from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, blank, wrapper
 from fluvial.primitives.creation import flat_indices
+from fluvial.primitives.joining import concatenate
 from fluvial.primitives.mutation import write
 from fluvial.primitives.pointwise import aligned
 
-next_depth = itertools.count(1).__next__
 _member_metas = PlanCache(4096)
 # Odd, and about 2^64 over the golden ratio: its multiples are far from each other and from any count of draws.
 _STREAM_SPACING = 0x9E3779B97F4A7C15 - 2**64
@@ -69,17 +67,17 @@ class Batching(Level):
         if self.randomness == "same":
             return stream
         members = self.wrap(flat_indices(blank((self.size,))) + 1)
-        return (stream + members) * _STREAM_SPACING
+        return (stream * _STREAM_SPACING + members) * _STREAM_SPACING
 
 
-def _dims_for(role: str, dims: Any, tree: Any) -> list[int | None]:
+def dims_for(role: str, dims: Any, tree: Any) -> list[int | None]:
     """One dimension for each leaf of `tree`. `dims` has its structure, but may stop at any node."""
     if dims is None or type(dims) is int:
         return [dims] * len(trees.flatten(tree)[0])
     if isinstance(dims, dict) and isinstance(tree, dict) and dims.keys() == tree.keys():
-        return [dim for key in tree for dim in _dims_for(role, dims[key], tree[key])]
+        return [dim for key in tree for dim in dims_for(role, dims[key], tree[key])]
     if isinstance(dims, tuple | list) and isinstance(tree, tuple | list) and len(dims) == len(tree):
-        return [dim for pair in zip(dims, tree) for dim in _dims_for(role, *pair)]
+        return [dim for pair in zip(dims, tree) for dim in dims_for(role, *pair)]
     raise ValueError(f"vmap: {role} must be ints or None, nested like what they describe, but got {dims!r}.")
 
 
@@ -111,9 +109,16 @@ def _unbatched(level: Batching, leaf: Any, dim: int | None) -> Any:
 
 
 def vmap(
-    func: Callable[..., Any], in_dims: Any = 0, out_dims: Any = 0, randomness: str = "error"
+    func: Callable[..., Any],
+    in_dims: Any = 0,
+    out_dims: Any = 0,
+    randomness: str = "error",
+    *,
+    chunk_size: int | None = None,
 ) -> Callable[..., Any]:
     """Map `func` over a dimension of its tensor arguments, with one call of each primitive for the whole batch.
+
+    With `chunk_size`, it takes the batch that many members at a time, to bound memory.
 
     >>> vmap(lambda row: row @ row)(flow.tensor([[1.0, 2.0], [3.0, 4.0]]))
     tensor([ 5., 25.])
@@ -121,26 +126,40 @@ def vmap(
     if randomness not in ("error", "different", "same"):
         raise RuntimeError(f"vmap: randomness must be 'error', 'different' or 'same', but got {randomness!r}.")
 
-    @functools.wraps(func)
+    if chunk_size is not None and chunk_size <= 0:
+        raise ValueError(f"vmap: chunk_size must be None or positive, but got {chunk_size}.")
+
+    @functools.wraps(func, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = trees.flatten(args)
-        dims = _dims_for("in_dims", in_dims, args)
+        dims = dims_for("in_dims", in_dims, args)
         batches = {n: _batch_first(leaf, dim) for n, (leaf, dim) in enumerate(zip(leaves, dims)) if dim is not None}
         sizes = {batch.shape[0] for batch in batches.values()}
         if len(sizes) != 1:
             raise ValueError(f"vmap: expected mapped dimensions of one size, but got sizes {sorted(sizes)}.")
-        level = Batching(sizes.pop(), randomness)
-        for number, batch in batches.items():
-            leaves[number] = level.wrap(batch)
-        outer = state.transforms
-        state.transforms = (*outer, level)
-        try:
-            returned = func(*trees.unflatten(structure, leaves), **kwargs)
-        finally:
-            state.transforms, level.is_open = outer, False
-        leaves, structure = trees.flatten(returned)
-        is_lone_result = structure is None and isinstance(out_dims, tuple)
-        dims = _dims_for("out_dims", out_dims, (returned,) if is_lone_result else returned)
-        return trees.unflatten(structure, [_unbatched(level, leaf, dim) for leaf, dim in zip(leaves, dims)])
+        size = sizes.pop()
+
+        def run(part: dict[int, Tensor]) -> tuple[list[Any], list[int | None], trees.Structure]:
+            level = Batching(len(next(iter(part.values()))), randomness)
+            given = [level.wrap(part[number]) if number in part else leaf for number, leaf in enumerate(leaves)]
+            with level.in_force():
+                returned = func(*trees.unflatten(structure, given), **kwargs)
+            results, nesting = trees.flatten(returned)
+            is_lone_result = nesting is None and isinstance(out_dims, tuple)
+            dims = dims_for("out_dims", out_dims, (returned,) if is_lone_result else returned)
+            return [_unbatched(level, leaf, dim) for leaf, dim in zip(results, dims)], dims, nesting
+
+        if chunk_size is None or chunk_size >= size:
+            results, _, nesting = run(batches)
+            return trees.unflatten(nesting, results)
+        if randomness == "same":
+            raise NotImplementedError("vmap: chunks cannot share their random numbers. Leave chunk_size out.")
+        chunks = [run(dict(zip(batches, part))) for part in zip(*(x.split(chunk_size) for x in batches.values()))]
+        _, dims, nesting = chunks[0]
+        return trees.unflatten(nesting, map(_joined, zip(*(chunk[0] for chunk in chunks)), dims))
 
     return mapped
+
+
+def _joined(parts: Sequence[Any], dim: int | None) -> Any:
+    return parts[0] if dim is None else concatenate(*parts, attributes=(dim % parts[0].ndim - parts[0].ndim,))

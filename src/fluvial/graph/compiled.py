@@ -21,7 +21,7 @@ def recorded(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function, updated=())
     def recording(*args: Any, **kwargs: Any) -> Any:
-        if state.recorder is not None:
+        if state.recorder is not None or state.observers:  # observers are owed each node as it is made
             return function(*args, **kwargs)
         recorder = Recorder(next_order())
         with recorder.flushed_on_error():

@@ -66,13 +66,11 @@ def write(destination: Tensor, source: Tensor, *, derived: bool = False) -> Tens
     view = destination._view
     base, steps = (destination, ()) if view is None else (view.base, view.steps)
     level = deeper(destination._level, source._level)
-    is_tracked = (
-        state.grad_enabled
-        and (base._node is not None or (source._node is not None and source._level is level))
-        and dtypes.is_inexact(destination._meta.dtype)
-    )
-    if is_tracked:
+    may_track = state.grad_enabled and dtypes.is_inexact(destination._meta.dtype)
+    if may_track and (base._level is None or base._level.is_open):
         _check_not_leaf(destination, base)
+    if level is not None and not level.is_open and destination._level is not level:
+        return write(destination, level.unwrap_to_read(source), derived=derived)
     if destination._level is not level:
         assert level is not None
         level.adopt(base)
@@ -86,7 +84,7 @@ def write(destination: Tensor, source: Tensor, *, derived: bool = False) -> Tens
         level.write(destination, source)
     else:
         _write_locally(call, destination, source)
-    if is_tracked:
+    if may_track and tracked_operands((base, source), level):
         old = alias(base) if derived and not steps and source._node is not None else base
         call = overwrite.call(((steps,), base._meta, source._meta))
         tape.record(call, tracked_operands((old, source), level), (old, source), (base,))
