@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from typing import Any, Self
-from weakref import ref
 
 from fluvial.autograd import gradients
 from fluvial.autograd.nodes import Hook, Leaf, Node
+from fluvial.autograd.retention import is_retaining, retain
 from fluvial.core.dispatch import refresh
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias, method
@@ -34,6 +34,11 @@ class RemovableHandle:
         self.remove()
 
 
+def _forbid_replay() -> None:
+    if state.recorder is not None:
+        state.recorder.forbid_replay()
+
+
 def requires_grad(tensor: Tensor) -> bool:
     """Whether the tape follows this tensor."""
     return refresh(tensor)._node is not None
@@ -48,11 +53,13 @@ def requires_grad_(tensor: Tensor, requires_grad: bool = True) -> Tensor:
     if requires_grad and node is None:
         if not dtypes.is_inexact(tensor.dtype):
             raise RuntimeError(f"only tensors of floating point or complex dtype can require grad, not {tensor.dtype}.")
-        tensor._node, tensor._view = Leaf(tensor), None
+        tensor._node, tensor._view = vars(tensor).pop("_idle_leaf", None) or Leaf(tensor), None
     elif not requires_grad and node is not None:
         if not node.is_leaf:
             raise RuntimeError("only a leaf's requires_grad can be changed. Use `detach()` to leave the graph.")
-        tensor._node = None
+        if node.hooks:  # they outlast a spell without grad
+            vars(tensor)["_idle_leaf"] = node
+        tensor._node, tensor._view = None, None
     return tensor
 
 
@@ -88,8 +95,7 @@ def _set_data(tensor: Tensor, data: Tensor) -> None:
         raise TypeError(f"data: expected a tensor, but got {type(data).__name__}.")
     if refresh(tensor)._node is not None and not dtypes.is_inexact(data.dtype):
         raise RuntimeError(f"data: a tensor that requires grad must be floating point or complex, not {data.dtype}.")
-    if state.recorder is not None:
-        state.recorder.forbid_replay()
+    _forbid_replay()
     alias(data.detach(), tensor._node, into=tensor)
 
 
@@ -110,9 +116,10 @@ method(property(_version), "_version")
 @method
 def detach_(tensor: Tensor) -> Tensor:
     """Take this tensor off the tape."""
-    if refresh(tensor)._view is not None:
+    view = refresh(tensor)._view
+    if view is not None and view.path:
         raise RuntimeError("detach_: a view cannot be detached in place. Use `detach()`.")
-    tensor._node = None
+    tensor._node = tensor._view = None
     return tensor
 
 
@@ -134,6 +141,7 @@ def register_hook(tensor: Tensor, hook: Hook) -> RemovableHandle:
     node = refresh(tensor)._node
     if node is None:
         raise RuntimeError("register_hook: the tensor does not require grad, so it gets no gradient.")
+    _forbid_replay()
     node.dissolve_if_entangled()
     node.hooks = node.hooks or {}
     return RemovableHandle(node.hooks, hook)
@@ -144,13 +152,13 @@ def retain_grad(tensor: Tensor) -> None:
     """Keep the gradient of this tensor in its `grad`, though it is not a leaf."""
     if not requires_grad(tensor):
         raise RuntimeError("retain_grad: the tensor does not require grad, so it gets no gradient.")
-    if is_leaf(tensor) or tensor.__dict__.get("_retaining") is tensor._node:
-        return
-    owner = ref(tensor)
+    if (node := grad_fn(tensor)) is not None:
+        _forbid_replay()
+        retain(tensor, node)
 
-    def keep(gradient: Tensor) -> None:
-        if (alive := owner()) is not None:
-            gradients.accumulate(alive, gradient.clone())
 
-    register_hook(tensor, keep)
-    tensor.__dict__["_retaining"] = tensor._node
+def retains_grad(tensor: Tensor) -> bool:
+    return is_retaining(refresh(tensor)._node)
+
+
+method(property(retains_grad), "retains_grad")

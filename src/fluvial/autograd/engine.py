@@ -22,6 +22,8 @@ def run_engine(
     try:
         for root, grad in seeds:
             pending[root] = pending[root] + grad if root in pending else grad
+        if state.recorder is not None:
+            state.recorder.note_targets(targets or ())
         for target in targets or ():
             target.dissolve_if_entangled()
         return _propagate(_reachable(list(pending), targets, create_graph), pending, targets, retain_graph)
@@ -89,7 +91,7 @@ def _propagate(
 
 
 def _run_hooks(node: Node, grad: Tensor) -> Tensor:
-    for hook in list((node.hooks or {}).values()):
+    for _, hook in sorted((node.hooks or {}).items()):
         changed = hook(grad)
         if changed is None:
             continue

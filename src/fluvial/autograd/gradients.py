@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fluvial.autograd.engine import run_engine
 from fluvial.autograd.modes import set_grad_enabled
 from fluvial.autograd.nodes import Leaf, Node
-from fluvial.core.dispatch import fresh, refresh
-from fluvial.core.meta import meta_of
+from fluvial.autograd.retention import accumulate, is_retaining
+from fluvial.core.dispatch import refresh
 from fluvial.core.tensor import Tensor, alias, operand
 from fluvial.func.batching import vmap
-from fluvial.ir import dtypes
-from fluvial.primitives.creation import copy_of, full_like, order_of, zeros_like
+from fluvial.primitives.creation import full_like, zeros_like
 
 Tensors = Tensor | Sequence[Tensor]
 OptionalTensors = Tensor | Sequence[Tensor | None] | None
@@ -139,7 +137,7 @@ def backward(
         found = run_engine(zip(_nodes(tensors), seeds), list(owners) or None, create_graph, retain)
         for node in list(found):
             owner = node.owner() if isinstance(node, Leaf) else owners[node]
-            if owner is not None:
+            if owner is not None and owner._node is not None and not is_retaining(node):
                 accumulate(owner, _own_handle(_laid_out_like(found.pop(node), owner)))
 
 
@@ -149,24 +147,3 @@ def _laid_out_like(gradient: Tensor, tensor: Tensor) -> Tensor:
 
 def _own_handle(tensor: Tensor) -> Tensor:
     return alias(tensor, tensor._node)
-
-
-def _holders(tensor: Tensor) -> int:
-    return sys.getrefcount(tensor._storage)
-
-
-_ONE_HOLDER = _holders(fresh(meta_of((), dtypes.bool)))
-
-
-def accumulate(owner: Tensor, gradient: Tensor) -> None:
-    """Add to `owner.grad`. A first gradient is kept without a copy if no other handle shares its storage."""
-    stored = owner.grad
-    if (gradient.shape, gradient.dtype) != (owner.shape, owner.dtype):
-        raise RuntimeError(f"backward: a tensor that was {gradient._meta} in the forward pass is now {owner._meta}.")
-    if stored is None:
-        fits = gradient._meta is owner._meta and gradient._meta.is_dense and _holders(gradient) == _ONE_HOLDER
-        owner.grad = gradient if fits else copy_of(gradient, order=order_of(owner._meta))
-    elif gradient._node is None and stored._node is None:
-        stored += gradient
-    else:
-        owner.grad = stored + gradient

@@ -99,10 +99,10 @@ def freed_error(name: str) -> Exception:
     )
 
 
-def modified_error(name: str, meta: Meta, version: int, expected: int) -> Exception:
+def modified_error(name: str, suspects: Sequence[Meta]) -> Exception:
     return RuntimeError(
         "one of the variables needed for gradient computation has been modified by an inplace operation:"
-        f" {meta}, which {name} saved, is at version {version}; expected version {expected}."
+        f" {' or '.join(map(repr, suspects))}, which {name} saved."
         " Use the out-of-place form of that operation, or clone the tensor before it."
     )
 
@@ -120,7 +120,7 @@ class SavingNode(Node):
             raise freed_error(self.name())
         for tensor, version in kept:
             if tensor._storage.version != version:
-                raise modified_error(self.name(), tensor._meta, tensor._storage.version, version)
+                raise modified_error(self.name(), [tensor._meta])
             saved.append(tensor)
         if saved and not retain:
             self.saved = None

@@ -11,7 +11,7 @@ from fluvial.autograd.modes import no_grad
 from fluvial.autograd.nodes import Node, Port, freed_error, modified_error, next_order
 from fluvial.autograd.template import Template, sketch_tape
 from fluvial.compiler.program import Program, compile_program
-from fluvial.compiler.recorder import Recorder
+from fluvial.compiler.recorder import Input, Recorder
 from fluvial.compiler.staging import run_staged
 from fluvial.core.caches import PlanCache
 from fluvial.core.dispatch import refresh
@@ -22,6 +22,7 @@ from fluvial.core.tensor import Tensor, handle
 from fluvial.ir import dtypes
 
 _BYTES = meta_of((0,), dtypes.uint8)  # a kept value is only a storage and an offset
+_ALL = -1  # sets of nodes are the bits of an int
 _plans = PlanCache(512)
 
 
@@ -38,8 +39,8 @@ class RegionPlan:
         kept = template.lows if template else {}
         private = [value for value in kept if value not in homes]
         homes |= {value: self.visible + number for number, value in enumerate(private)}
-        # For each kept value: its place among the inputs, outputs and private outputs, and its offset there.
-        self.kept = [(homes[value], low) for value, low in kept.items()]
+        # For each kept value: its place among the inputs, outputs and private outputs, its offset, and its savers.
+        self.kept = [(homes[value], low, template and template.savers.get(value, 0)) for value, low in kept.items()]
         self.program: Program = compile_program(recorder.entries, [*outputs, *private])
 
 
@@ -53,7 +54,7 @@ class RegionNode(Node):
         self.edges, self.order, self.hooks = edges, next_order(), None
         self.plan, self.label = plan, label
         self.kept: list[tuple[Storage, int, Snapshot | None, int]] | None = None
-        self.freed = self.template.already_freed
+        self.freed = _ALL  # the template's nodes that have lost what they saved
 
     @property
     def template(self) -> Template:
@@ -74,21 +75,25 @@ class RegionNode(Node):
         to it, and cost nothing unless such a write comes.
         """
         self.kept = kept = []
-        for home, low in self.plan.kept:
+        self.freed = self.template.already_freed
+        for home, low, savers in self.plan.kept:
             storage, origin = homes[home]
-            snapshot = storage.take_snapshot() if home < self.plan.visible else None
+            # A borrowed storage's snapshot is a copy, which is not owed where eager execution saves the memory itself.
+            snapshot = (
+                storage.take_snapshot() if home < self.plan.visible and not (savers and storage.is_borrowed) else None
+            )
             kept.append((storage, origin + low, snapshot, storage.version))
 
-    def _kept_tensors(self, used: int) -> list[Tensor]:
-        tensors = []
-        for value, (storage, start, snapshot, version) in zip(self.template.lows, self.kept or ()):
-            if snapshot is not None and storage.version != version:
-                if self.template.savers.get(value, 0) & used:
-                    meta = next(s.meta for node in self.template.nodes for s in node.saved or () if s.value == value)
-                    raise modified_error(self.name(), meta, storage.version, version)
+    def _kept_tensors(self) -> tuple[list[Tensor], int]:
+        """The kept values, and the nodes that saved one that has been written to since."""
+        tensors, stale = [], 0
+        for (_, _, savers), (storage, start, snapshot, version) in zip(self.plan.kept, self.kept or ()):
+            if storage.version != version:
+                stale |= savers or 0
+            if snapshot is not None and snapshot.memory is not storage.memory:
                 storage = Storage(snapshot.memory)
             tensors.append(handle(_BYTES, storage, start))
-        return tensors
+        return tensors, stale
 
     def backward(self, grad: Any, needs: int, retain: bool) -> Sequence[Any]:
         plan, template, key = self.plan, self.template, (needs, *grad)
@@ -97,15 +102,18 @@ class RegionNode(Node):
             used = plan.used[key] = template.used_by(key[1:], needs)
         if used & self.freed:
             raise freed_error(self.name())
-        kept = self._kept_tensors(used)
+        kept, stale = self._kept_tensors()
+        if used & stale:
+            culprit = template.nodes[(used & stale).bit_length() - 1]
+            raise modified_error(self.name(), [saved.meta for saved in culprit.saved or ()])
         if not retain:
             self.freed |= used
             if all(below & self.freed or not below for below in template.below_ends):
-                self.freed, self.kept = -1, None
+                self.freed, self.kept = _ALL, None
 
         def pull_back(_: object, given: Sequence[Tensor]) -> list[Tensor | None]:
             outside = [Node() for _ in range(template.outside)]
-            ends = self._instantiate(given[len(grad) :], outside, next_order(), {}, ~used)
+            ends = self._instantiate(given[len(grad) :], outside, next_order(), {}, ~used, 0)
             targets = [node for number, node in enumerate(outside) if needs >> number & 1]
             found = run_engine(zip([ends[end] for end in grad], given), targets, False, False)
             return [found.get(node) for node in outside]
@@ -114,7 +122,13 @@ class RegionNode(Node):
         return pull_back(key, given) if state.recorder else run_staged(plan.backward_programs, pull_back, key, given)
 
     def _instantiate(
-        self, kept: Sequence[Tensor], outside: Sequence[Node], order: float, reused: dict[int, Any], freed: int
+        self,
+        kept: Sequence[Tensor],
+        outside: Sequence[Node],
+        order: float,
+        reused: dict[int, Any],
+        freed: int,
+        stale: int,
     ) -> list[Node]:
         template = self.template
         pieces: Any = None
@@ -126,11 +140,12 @@ class RegionNode(Node):
                     pieces = run_staged(
                         self.plan.backward_programs, lambda _, given: template.saved_tensors(given), None, kept
                     )
-        return template.instantiate(pieces, outside, order, reused, freed)
+        return template.instantiate(pieces, outside, order, reused, freed, stale)
 
     def dissolve(self) -> None:
         reused = {end: port() for end, port in zip(self.template.ends, self.ports)}
-        self._instantiate(self._kept_tensors(~self.freed), self.edges, self.order, reused, self.freed)
+        kept, stale = self._kept_tensors()
+        self._instantiate(kept, self.edges, self.order, reused, self.freed, stale)
 
     def dissolve_if_entangled(self) -> None:
         if len(self.ports) > 1:
@@ -143,6 +158,8 @@ class Outcome(NamedTuple):
     outside: list[Node]  # the node's edges
     storages: list[Storage]  # the recorded storages that outlived it, in the order of the program's outputs
     is_collapsed: bool
+    inputs: list[Input]
+    alive: list[Tensor]  # the handles that were made in it, and outlived it
 
 
 def finish_region(recorder: Recorder, label: str) -> Outcome:
@@ -154,7 +171,7 @@ def finish_region(recorder: Recorder, label: str) -> Outcome:
     sketched = sketch_tape(recorder, list(ends), first) if ends else None
     sketch, outside = sketched or (None, [])
     tensors = list(ends.values())
-    del ends
+    del ends, alive
     if sketch is not None:
         for tensor in tensors:  # lets go of the tape, and so of the values that only it held
             tensor._node = None
@@ -165,12 +182,13 @@ def finish_region(recorder: Recorder, label: str) -> Outcome:
     if plan is None:
         template = sketch and Template(sketch, len(outside), recorder, outputs)
         plan = _plans.remember(key, RegionPlan(recorder, outputs, template))
-    inputs = recorder.inputs
-    private = recorder.run(plan.program, storages)
+    inputs, survivors = recorder.inputs, [tensor for made in recorder.handles if (tensor := made()) is not None]
     if sketch is not None:
         node = RegionNode(plan, outside, label)
-        made = [(storage, 0) for storage in (*storages, *map(Storage, private))]
-        node.keep([(given.storage, given.origin) for given in inputs] + made)
         for tensor, port in zip(tensors, node.open_ports(len(tensors))):
             tensor._node = port
-    return Outcome(plan, tensors, outside, storages, sketch is not None or not tensors)
+    private = recorder.run(plan.program, storages)
+    if sketch is not None:
+        made = [(storage, 0) for storage in (*storages, *map(Storage, private))]
+        node.keep([(given.storage, given.origin) for given in inputs] + made)
+    return Outcome(plan, tensors, outside, storages, sketch is not None or not tensors, inputs, survivors)

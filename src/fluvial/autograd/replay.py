@@ -1,18 +1,41 @@
-"""Repeats a traced call without running its Python: it fetches the inputs, runs the program and makes the results."""
+"""Repeats a traced call without running its Python: it fetches the inputs, runs the program and makes the results.
+
+A call cannot be replayed if it did anything that this would leave out. `Replay` looks for:
+
+- Python in its backward pass, or a change to the history of a tensor from outside, other than making it a leaf;
+- a backward pass to inputs of which one may lead to another;
+- a tensor that it made and put anywhere but in its result or in a `grad`;
+- a result that is not a tensor and could change.
+
+Whatever else has such an effect, such as registering a hook or seeding, calls `Recorder.forbid_replay`.
+"""
 
 from __future__ import annotations
 
+import enum
+import numbers
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from fluvial.autograd.guards import fetch_into, fetches_for, guards_for, node_kind
 from fluvial.autograd.nodes import Leaf, Node
 from fluvial.autograd.regions import Outcome, RegionNode
-from fluvial.compiler.recorder import Input
 from fluvial.compiler.tracing import TraceRecorder
 from fluvial.core import trees
-from fluvial.core.dispatch import View, ViewStep, data_of, refresh
-from fluvial.core.meta import Meta
+from fluvial.core.device import device
+from fluvial.core.dispatch import View, ViewStep, data_of
+from fluvial.core.meta import Meta, Size
 from fluvial.core.storage import Storage, bytes_from
 from fluvial.core.tensor import Tensor, Wrapping, handle, piece_of, rewrapped, wrapping_of
+from fluvial.distributed.placements import placement
+from fluvial.distributed.sbp import sbp
+from fluvial.ir.dtypes import dtype
+
+IMMUTABLE = (type(None), numbers.Number, str, bytes, enum.Enum, type, range, Size, dtype, device, placement, sbp)
+
+
+class Unreplayable(Exception):
+    pass
 
 
 class _Result(NamedTuple):
@@ -23,150 +46,123 @@ class _Result(NamedTuple):
     meta: Meta
     wrapping: Wrapping
     port: int | None
-    view: tuple[int, tuple[ViewStep, ...]] | None  # its base, among the sources and then the results
+    view: tuple[int, tuple[ViewStep, ...]] | None  # what it is a view of, among the sources and then the results
 
 
-class Unreplayable(Exception):
-    """The call did something that a replay could not repeat. Such a function is traced on every call."""
+class _Results:
+    """Describes the tensors that outlived a traced call. They are numbered on from its sources."""
+
+    def __init__(self, recorder: TraceRecorder, outcome: Outcome) -> None:
+        self.sources, self.outcome = recorder.sources, outcome
+        self.described: list[_Result] = []
+        self.homes = {id(given.storage): (place, given.origin) for place, given in enumerate(outcome.inputs)}
+        self.homes |= {id(storage): (place, 0) for place, storage in enumerate(outcome.storages, len(outcome.inputs))}
+        self.ports = {id(tensor): port for port, tensor in enumerate(outcome.ends)}
+        self.numbers = {id(source.tensor): number for number, source in enumerate(self.sources)}
+        self.pieces: set[int] = set()
+
+    def number_of(self, tensor: Tensor) -> int:
+        if id(tensor) not in self.numbers:
+            piece, port = piece_of(tensor), self.ports.get(id(tensor))
+            if id(piece._storage) not in self.homes or (tensor._node is not None and port is None):
+                raise Unreplayable
+            view = None if tensor._view is None else self._viewed(tensor._view.base, tensor._view.steps)
+            home, origin = self.homes[id(piece._storage)]
+            self.numbers[id(tensor)] = len(self.sources) + len(self.described)
+            self.pieces.update(map(id, (piece, piece._view.base if piece._view else piece)))
+            self.described.append(_Result(home, piece._offset - origin, piece._meta, wrapping_of(tensor), port, view))
+        return self.numbers[id(tensor)]
+
+    def _viewed(self, base: Tensor, steps: tuple[ViewStep, ...]) -> tuple[int, tuple[ViewStep, ...]] | None:
+        if id(base) not in self.numbers:  # it may be the base of a source, which a replay has another of
+            for number, source in enumerate(self.sources):
+                if source.view and source.view.base is base and steps[: len(source.view.steps)] == source.view.steps:
+                    return number, steps[len(source.view.steps) :]
+        return (self.number_of(base), steps) if id(piece_of(base)._storage) in self.homes else None
+
+    def are_all_of(self, alive: Sequence[Tensor]) -> bool:
+        handed_out = {result.home for result in self.described}
+        return handed_out.issuperset(range(len(self.outcome.inputs), len(self.homes))) and all(
+            id(tensor) in self.numbers or id(tensor) in self.pieces for tensor in (*alive, *self.outcome.ends)
+        )
 
 
-def _kind(node: Node | None) -> bool | None:
-    return None if node is None else node.is_leaf
+def _new_leaves(recorder: TraceRecorder) -> list[int]:
+    changed = [(n, source) for n, source in enumerate(recorder.sources) if source.tensor._node is not source.node]
+    if not all(source.node is None and node_kind(source.tensor._node) for _, source in changed):
+        raise Unreplayable
+    return [number for number, _ in changed]
+
+
+def _edges(recorder: TraceRecorder, outside: Sequence[Node]) -> list[int | None]:
+    """The source that each edge of the region's node leads to, or None for a leaf that nobody holds."""
+    by_node = {source.tensor._node: number for number, source in reversed(list(enumerate(recorder.sources)))}
+    if not all(node in by_node or (isinstance(node, Leaf) and node.owner() is None) for node in outside):
+        raise Unreplayable
+    if any(node and not node.is_leaf and recorder.outer_targets - {node} for node in by_node):
+        raise Unreplayable
+    return [by_node.get(node) for node in outside]
 
 
 class Replay:
-    def __init__(
-        self,
-        recorder: TraceRecorder,
-        arguments: int,
-        inputs: list[Input],
-        outcome: Outcome,
-        leaves: list[Any],
-        structure: trees.Structure,
-        label: str,
-    ) -> None:
-        sources = recorder.sources
-        self.new_leaves = [number for number, source in enumerate(sources) if source.tensor._node is not source.node]
-        only_leaves = all(sources[n].node is None and _kind(sources[n].tensor._node) for n in self.new_leaves)
-        if not (recorder.can_replay and outcome.is_collapsed and only_leaves):
+    def __init__(self, recorder: TraceRecorder, outcome: Outcome, returned: Any, label: str) -> None:
+        leaves, self.structure = trees.flatten(returned)
+        if not (
+            recorder.can_replay and outcome.is_collapsed and all(isinstance(x, (Tensor, *IMMUTABLE)) for x in leaves)
+        ):
             raise Unreplayable
-        self.plan, self.structure, self.label = outcome.plan, structure, label
-        self.conditions = recorder.conditions
-        self.ports = len(outcome.ends)
+        self.plan, self.label, self.ports = outcome.plan, label, len(outcome.ends)
+        self.new_leaves, self.edges = _new_leaves(recorder), _edges(recorder, outcome.outside)
 
-        # Sources after the arguments: each is a tensor that is held by reference, or the `grad` of an earlier source.
-        owners = {grad: owner for owner, grad in recorder.gradients.items() if grad is not None}
-        self.fetched = [
-            (owners.get(number), None if number in owners else s.tensor, s.meta, s.piece_meta, _kind(s.node))
-            for number, s in enumerate(sources)
-            if number >= arguments
-        ]
-        self.without_grad = [owner for owner, grad in recorder.gradients.items() if grad is None]
-
-        # Each input is found through the first source on it. The others must still alias that as they did.
-        first: dict[int, int] = {}
-        self.aliases = []
-        for number, source in enumerate(sources):
-            earlier = first.setdefault(source.value, number)
-            if earlier != number:
-                self.aliases.append(
-                    (number, earlier, source.offset - sources[earlier].offset, source.node is sources[earlier].node)
-                )
-        self.constants = [(given.storage, given.origin) for given in inputs]
-        places = {given.value: place for place, given in enumerate(inputs)}
-        self.sourced = [(places[value], number, sources[number].offset) for value, number in first.items()]
+        # Each of the program's inputs is a constant, is produced anew, or is found through the first source on it.
+        sources, program = recorder.sources, self.plan.program
+        firsts = {source.value: number for number, source in reversed(list(enumerate(sources)))}
+        places = {given.value: place for place, given in enumerate(outcome.inputs)}
+        self.constants = [None if given.value in firsts else (given.storage, given.origin) for given in outcome.inputs]
         self.produced = [(places[value], produce) for value, produce in recorder.producers.items()]
-        for place, *_ in self.sourced:
-            self.constants[place] = None  # type: ignore[call-overload]
-        self.buffers = [(places[value], low) for value, low in self.plan.program.inputs]
-        self.written = [places[value] for value in self.plan.program.written]
+        self.sourced = [(places[value], number, sources[number].offset) for value, number in firsts.items()]
+        self.buffers = [(places[value], low) for value, low in program.inputs]
+        self.written = [places[value] for value in program.written]
+        self.fetches, self.guards = fetches_for(recorder), list(guards_for(recorder, firsts, program.written))
 
-        by_node = {source.tensor._node: number for number, source in reversed(list(enumerate(sources)))}
-        self.edges = [by_node.get(node) for node in outcome.outside]
-        for node in outcome.outside:
-            if node not in by_node and not (isinstance(node, Leaf) and node.owner() is None):
-                raise Unreplayable
-        self._describe_results(recorder, inputs, outcome, leaves)
-
-    def _describe_results(
-        self, recorder: TraceRecorder, inputs: list[Input], outcome: Outcome, leaves: list[Any]
-    ) -> None:
-        homes = {id(given.storage): (place, given.origin) for place, given in enumerate(inputs)}
-        homes |= {id(storage): (place, 0) for place, storage in enumerate(outcome.storages, len(inputs))}
-        ports = {id(tensor): port for port, tensor in enumerate(outcome.ends)}
-        numbers = {id(source.tensor): number for number, source in enumerate(recorder.sources)}
-        self.results: list[_Result] = []
-
-        def add(tensor: Tensor, view: tuple[int, tuple[ViewStep, ...]] | None) -> int:
-            if id(tensor) not in numbers:
-                piece = piece_of(tensor)
-                if id(piece._storage) not in homes or (tensor._node is not None and id(tensor) not in ports):
-                    raise Unreplayable
-                home, origin = homes[id(piece._storage)]
-                numbers[id(tensor)] = len(recorder.sources) + len(self.results)
-                port, offset = ports.get(id(tensor)), piece._offset - origin
-                self.results.append(_Result(home, offset, piece._meta, wrapping_of(tensor), port, view))
-            return numbers[id(tensor)]
-
-        def describe(tensor: Tensor) -> int:
-            view = None if id(tensor) in numbers else tensor._view
-            if view is None or id(piece_of(view.base)._storage) not in homes:
-                return add(tensor, None)
-            return add(tensor, (add(view.base, None), view.steps))
-
-        self.leaves = [(describe(leaf), None) if isinstance(leaf, Tensor) else (None, leaf) for leaf in leaves]
-        finals = {owner: recorder.sources[owner].tensor._grad for owner in recorder.gradients}
-        self.gradients = [(owner, None if grad is None else describe(grad)) for owner, grad in finals.items()]
-        handed_out = {result.home for result in self.results}
-        # A recorded tensor that was put anywhere else, such as an attribute, would go stale.
-        if not handed_out.issuperset(range(len(inputs), len(homes))) or not numbers.keys() >= ports.keys():
+        results = _Results(recorder, outcome)
+        self.leaves = [(results.number_of(x), None) if isinstance(x, Tensor) else (None, x) for x in leaves]
+        finals = {owner: sources[owner].tensor._grad for owner in recorder.gradients}
+        self.gradients = [(owner, None if grad is None else results.number_of(grad)) for owner, grad in finals.items()]
+        self.results = results.described
+        if not results.are_all_of(outcome.alive):
             raise Unreplayable
 
     def sources_for(self, arguments: list[Tensor]) -> list[Tensor] | None:
         """The tensors that a replay would read now, or None if it would not do what the function would."""
-        for read, expected in self.conditions:
-            if read() != expected:
-                return None
         sources = arguments.copy()
-        for owner, held, meta, piece_meta, kind in self.fetched:
-            tensor = held if owner is None else sources[owner]._grad
-            if tensor is None or refresh(tensor)._meta is not meta or _kind(tensor._node) is not kind:
-                return None
-            if tensor._level is not None and tensor._inner._meta is not piece_meta:
-                return None
-            sources.append(tensor)
-        for owner in self.without_grad:
-            if sources[owner]._grad is not None:
-                return None
-        for number, earlier, distance, shares_node in self.aliases:
-            a, b = sources[number], sources[earlier]
-            if (
-                piece_of(a)._storage is not piece_of(b)._storage
-                or piece_of(a)._offset - piece_of(b)._offset != distance
-            ):
-                return None
-            if (a._node is b._node) != shares_node:
-                return None
-        if self.written and len({id(piece_of(sources[n])._storage) for _, n, _ in self.sourced}) < len(self.sourced):
+        if self.fetches and not fetch_into(sources, self.fetches):
             return None
+        for holds in self.guards:
+            if not holds(sources):
+                return None
         return sources
 
     def run(self, sources: list[Tensor]) -> Any:
         for number in self.new_leaves:
             sources[number].requires_grad_()
-        inputs: list[Any] = self.constants.copy()
+        homes: list[Any] = self.constants.copy()
         for place, number, offset in self.sourced:
             piece = sources[number]
             if piece._data is None:
                 data_of(piece := piece_of(piece))
-            inputs[place] = piece._storage, piece._offset - offset
+            homes[place] = piece._storage, piece._offset - offset
         for place, produce in self.produced:
-            inputs[place] = Storage(_as_memory(produce())), 0
+            homes[place] = Storage(_as_memory(produce())), 0
         for place in self.written:
-            inputs[place][0].prepare_for_write()
-            inputs[place][0].version += 1
-        buffers = [bytes_from(inputs[place][0].memory, inputs[place][1] + low) for place, low in self.buffers]
-        homes = inputs + [(Storage(memory), 0) for memory in self.plan.program.run(buffers)]
+            homes[place][0].prepare_for_write()
+            homes[place][0].version += 1
+        buffers = []
+        for place, low in self.buffers:
+            storage, origin = homes[place]
+            buffers.append(bytes_from(storage.memory, origin + low) if origin + low else storage.memory)
+        for memory in self.plan.program.run(buffers):
+            homes.append((Storage(memory), 0))
 
         if self.ports:
             edges: Any = [Node() if number is None else sources[number]._node for number in self.edges]
@@ -179,9 +175,7 @@ class Replay:
             if port is not None:
                 tensor._node = ports[port]
             if view is not None:
-                base = sources[view[0]]
-                base, steps = (base, ()) if base._view is None else (base._view.base, base._view.steps)
-                tensor._storage, tensor._view = base._storage, View(base, (*steps, *view[1]))
+                tensor._storage, tensor._view = sources[view[0]]._storage, View.of(sources[view[0]], view[1])
             sources.append(tensor)
         for owner, grad in self.gradients:
             sources[owner]._grad = None if grad is None else sources[grad]

@@ -5,23 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
-from weakref import ref
 
-from fluvial.autograd.nodes import Leaf, next_order
-from fluvial.autograd.regions import finish_region
-from fluvial.autograd.replay import Replay, Unreplayable
-from fluvial.compiler.tracing import TraceRecorder
+from fluvial.autograd.replay import Replay
+from fluvial.autograd.tracing import trace
 from fluvial.core import trees
 from fluvial.core.caches import PlanCache
 from fluvial.core.device import CPU
-from fluvial.core.dispatch import View, data_of, refresh
+from fluvial.core.dispatch import refresh
 from fluvial.core.errors import published
 from fluvial.core.state import state
-from fluvial.core.tensor import Tensor, alias, piece_of
+from fluvial.core.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SIMPLE = frozenset([type(None), bool, int, float, str])
-_SIGNATURES_KEPT, _REPLAYS_PER_SIGNATURE = 512, 8
+_SIGNATURES_KEPT, _REPLAYS_PER_SIGNATURE, _ATTEMPTS = 512, 8, 3
 
 
 def with_static_plans(function: F, label: str, otherwise: Callable[..., Any]) -> F:
@@ -37,24 +34,17 @@ def with_static_plans(function: F, label: str, otherwise: Callable[..., Any]) ->
         if not _add_signature(args, key, tensors) or (kwargs and not _add_signature((kwargs,), key, tensors)):
             return otherwise(*args, **kwargs)
         try:
-            known: list[Replay] = replays.get(tuple(key), ())
+            known: list[Replay | None] = replays.get(tuple(key), ())
         except TypeError:  # an argument has no hash, so nothing tells whether it has changed
             return otherwise(*args, **kwargs)
         for replay in known:
-            sources = replay.sources_for(tensors)
-            if sources is not None:
+            if replay is not None and (sources := replay.sources_for(tensors)) is not None:
                 return replay.run(sources)
-
-        def call(stand_ins: Sequence[Tensor]) -> Any:
-            remaining = iter(stand_ins)
-            new_args, new_kwargs = trees.map_leaves(
-                lambda x: next(remaining) if isinstance(x, Tensor) else x, (args, kwargs)
-            )
-            return function(*new_args, **new_kwargs)
-
-        result, new = _trace(call, tensors, label)
-        if new is not None:
-            replays.remember(tuple(key), [new, *known][:_REPLAYS_PER_SIGNATURE])
+        # A first call may only have set up state. After more failures, tracing is not worth its cost.
+        if known[:_ATTEMPTS] == [None] * _ATTEMPTS:
+            return otherwise(*args, **kwargs)
+        result, new = trace(function, args, kwargs, tensors, label)
+        replays.remember(tuple(key), [new, *known][:_REPLAYS_PER_SIGNATURE])
         return result
 
     return cast(F, planned)
@@ -82,54 +72,6 @@ def _add_signature(args: Sequence[Any], key: list[Any], tensors: list[Tensor]) -
             if structure is not None and not _add_signature(leaves, key, tensors):
                 return False
     return True
-
-
-def _stand_ins(arguments: Sequence[Tensor]) -> list[Tensor]:
-    """With handles of their own, arguments can be told from the same tensors reached through a closure."""
-    by_original: dict[int, Tensor] = {}
-    for argument in arguments:
-        data_of(piece_of(argument))
-        tensor = alias(argument, argument._node, into=object.__new__(type(argument)))
-        tensor._view, tensor.__dict__ = argument._view, argument.__dict__
-        if tensor._level is not None:
-            tensor._inner = alias(tensor._inner)
-        by_original[id(argument)] = tensor
-    _rebase(list(by_original.values()), by_original)
-    return [by_original[id(argument)] for argument in arguments]
-
-
-def _rebase(tensors: Sequence[Any], new_bases: dict[int, Tensor]) -> None:
-    for tensor in tensors:
-        view = refresh(tensor)._view if isinstance(tensor, Tensor) else None
-        if view is not None and id(view.base) in new_bases:
-            tensor._view = View(new_bases[id(view.base)], view.steps)
-
-
-def _trace(
-    function: Callable[[Sequence[Tensor]], Any], arguments: Sequence[Tensor], label: str
-) -> tuple[Any, Replay | None]:
-    """Call `function`. Returns its result, and a way to repeat the call if there is one."""
-    stand_ins = _stand_ins(arguments)
-    recorder = TraceRecorder(next_order(), stand_ins, arguments)
-    inputs = recorder.inputs
-    try:
-        with recorder.flushed_on_error():
-            leaves, structure = trees.flatten(function(stand_ins))
-            recorder.note_sources([refresh(leaf) for leaf in leaves if isinstance(leaf, Tensor)])
-        outcome = finish_region(recorder, label)
-    finally:
-        for argument, stand_in, source in zip(arguments, stand_ins, recorder.sources):
-            if stand_in._node is not source.node:
-                argument._node = stand_in._node
-                if isinstance(argument._node, Leaf):
-                    argument._node.owner = ref(argument)
-    try:
-        replay = Replay(recorder, len(arguments), inputs, outcome, leaves, structure, label)
-    except Unreplayable:
-        replay = None
-    originals = {id(stand_in): argument for stand_in, argument in zip(stand_ins, arguments)}
-    _rebase(leaves, originals)
-    return trees.unflatten(structure, [originals.get(id(leaf), leaf) for leaf in leaves]), replay
 
 
 def fused(body: F) -> F:

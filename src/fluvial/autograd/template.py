@@ -157,11 +157,13 @@ class Template:
         outside: Sequence[Node],
         order: float,
         reused: dict[int, Any],
-        freed: int = 0,
+        freed: int,
+        stale: int,
     ) -> list[Node]:
         """Make the nodes, with orders between `order` and the next integer.
 
         `reused` has objects for some of them. Those in `freed` have lost what they saved, as all have with no `pieces`.
+        Those in `stale` saved a tensor that has been written to, and will raise if they run.
         """
         made: list[Any] = []
         remaining = iter(pieces or ())
@@ -185,7 +187,9 @@ class Template:
                 tensor._node = by_operand.get(operand)
             node.rules, node.ports = rules, {}
             node.saved = (
-                None if saved is None or (saved and freed >> number & 1) else [(x, x._storage.version) for x in tensors]
+                None
+                if saved is None or (saved and freed >> number & 1)
+                else [(x, x._storage.version - (stale >> number & 1)) for x in tensors]
             )
         return [made[end] for end in self.ends]
 

@@ -34,6 +34,10 @@ class Group:
         return group
 
 
+def unfused(graph: Graph) -> list[Group]:
+    return [Group(node, number, None) for number, node in enumerate(graph.nodes)]
+
+
 def fuse(graph: Graph) -> list[Group]:
     """The groups, in an order that can run."""
     fuser = _Fuser(graph)

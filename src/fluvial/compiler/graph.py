@@ -44,12 +44,12 @@ def read_operands(call: Call) -> list[int]:
 class Graph:
     """`nodes` are in an order that can run. Values that no node makes are inputs."""
 
-    def __init__(self, entries: Sequence[Entry], outputs: Sequence[int]) -> None:
+    def __init__(self, entries: Sequence[Entry], outputs: Sequence[int], merges: bool = True) -> None:
         self.nbytes: dict[int, int] = {}  # of all values but inputs and their later versions
         self.buffers: dict[int, int] = {}  # for a value written in place, the first value in that memory
         self.nodes: list[Node] = []
         self._unused = -1
-        renamed = self._add_distinct(entries)
+        renamed = self._add_distinct(entries, merges)
         self.outputs = [renamed.get(value, value) for value in outputs]
         self._drop_dead_nodes()
         self._separate_repeated_outputs()
@@ -59,7 +59,7 @@ class Graph:
     def buffer(self, value: int) -> int:
         return self.buffers.get(value, value)
 
-    def _add_distinct(self, entries: Sequence[Entry]) -> dict[int, int]:
+    def _add_distinct(self, entries: Sequence[Entry], merges: bool) -> dict[int, int]:
         """Make the nodes, each common subexpression once. Returns the values that others stand in for."""
         renamed: dict[int, int] = {}
         seen: dict[tuple[Call, tuple[Place, ...]], Node] = {}
@@ -70,7 +70,7 @@ class Graph:
                 self._classify_write(node)
             else:
                 key = call, tuple([places[number] for number in node.reads()])
-                twin = node if call.primitive.is_effect else seen.setdefault(key, node)
+                twin = node if call.primitive.is_effect or not merges else seen.setdefault(key, node)
                 if twin is not node:
                     renamed.update(zip(node.results, twin.results))
                     continue
@@ -116,7 +116,9 @@ class Graph:
         nodes = []
         for node in self.nodes:
             if node.overwrites is not None:
-                if last_user[node.overwrites] is not node:
+                # Merging equal values can make a write's source the very memory that it overwrites.
+                reads_itself = node.overwrites in self.nbytes and node.places[1][0] == node.overwrites
+                if last_user[node.overwrites] is not node or reads_itself:
                     nodes.append(self._clone(node.overwrites))
                     node.overwrites = nodes[-1].results[0]
                 self.buffers[node.results[0]] = self.buffer(node.overwrites)

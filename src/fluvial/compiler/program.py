@@ -9,7 +9,7 @@ import numpy as np
 
 from fluvial.backends.allocator import allocate
 from fluvial.backends.executable import Executable, link
-from fluvial.compiler.fusion import fuse, stored_buffers
+from fluvial.compiler.fusion import fuse, stored_buffers, unfused
 from fluvial.compiler.graph import Entry, Graph, Node
 from fluvial.core.device import CPU, backend_of
 from fluvial.ir.steps import Step, Temporary
@@ -19,6 +19,7 @@ class Program(NamedTuple):
     execute: Executable  # takes the inputs' buffers, then the outputs'
     inputs: list[tuple[int, int]]  # each one's value, and the offset at which its buffer has to start
     written: list[int]  # the inputs that it changes
+    outputs: Sequence[int]
     output_bytes: list[int]
 
     def run(self, buffers: Sequence[Any]) -> list[np.ndarray]:
@@ -27,13 +28,15 @@ class Program(NamedTuple):
         return outputs
 
 
-def compile_program(entries: Sequence[Entry], outputs: Sequence[int], leading_inputs: Sequence[int] = ()) -> Program:
+def compile_program(
+    entries: Sequence[Entry], outputs: Sequence[int], leading_inputs: Sequence[int] = (), *, as_recorded: bool = False
+) -> Program:
     """Compile what it takes to make `outputs`, and the recording's writes to its inputs and other effects.
 
-    The program takes `leading_inputs` first, whether it needs them or not.
+    The program takes `leading_inputs` first, whether it needs them or not. `as_recorded` keeps every op, in order.
     """
-    graph = Graph(entries, outputs)
-    groups = fuse(graph)
+    graph = Graph(entries, outputs, merges=not as_recorded)
+    groups = unfused(graph) if as_recorded else fuse(graph)
     stored = stored_buffers(graph, groups)
 
     lows = dict.fromkeys(leading_inputs, 0)
@@ -69,4 +72,4 @@ def compile_program(entries: Sequence[Entry], outputs: Sequence[int], leading_in
             steps += backend_of(CPU).loops(group.loops.as_nest(stored, locate))
     written = list(dict.fromkeys(buffer for buffer in graph.buffers.values() if buffer in lows))
     execute = link(steps, len(lows) + len(graph.outputs))
-    return Program(execute, list(lows.items()), written, [graph.nbytes[value] for value in graph.outputs])
+    return Program(execute, list(lows.items()), written, outputs, [graph.nbytes[value] for value in graph.outputs])

@@ -19,7 +19,7 @@ from fluvial.core.caches import PlanCache
 from fluvial.core.dispatch import data_of
 from fluvial.core.primitive import Call
 from fluvial.core.state import state
-from fluvial.core.storage import Storage, bytes_from
+from fluvial.core.storage import Storage, any_overlap, bytes_from
 from fluvial.core.tensor import Tensor, handle
 
 _programs = PlanCache(512)
@@ -50,6 +50,8 @@ class Recorder:
         # Each storage's latest value, and its origin. Weak, since what nobody holds at the end need not be stored.
         self.values: dict[ref[Storage], tuple[int, int]] = {}
         self.count = 0
+        self.handles: list[ref[Tensor]] = []  # those made here, which have no data yet
+        self.old_gradients: dict[int, tuple[Tensor, Tensor | None]] = {}
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -91,6 +93,7 @@ class Recorder:
             self.values[ref(storage)] = self.count, 0
             self.count += 1
             results.append(handle(meta, storage))
+        self.handles += map(ref, results)
         return results
 
     def record_write(self, call: Call, destination: Tensor, source: Tensor) -> None:
@@ -134,20 +137,38 @@ class Recorder:
     def run(self, program: Program, storages: Sequence[Storage]) -> list[np.ndarray]:
         """Run `program`, whose first outputs are those of `storages`. Returns the rest."""
         inputs = {given.value: given for given in self.inputs}
+        written = [inputs[value].storage for value in program.written]
+        if written and any_overlap(written, [given.storage for given in self.inputs]):
+            # The compiler takes different storages for different memory.
+            program = compile_program(self.entries, program.outputs, as_recorded=True)
+        handles, old_gradients = self.handles, self.old_gradients
         self._start_graph()
-        for value in program.written:
-            inputs[value].storage.prepare_for_write()
-        outputs = program.run([inputs[value].bytes_from(low) for value, low in program.inputs])
+        try:
+            for storage in written:
+                storage.prepare_for_write()
+            outputs = program.run([inputs[value].bytes_from(low) for value, low in program.inputs])
+        except BaseException:
+            for owner, gradient in old_gradients.values():  # the new ones will never have values
+                owner._grad = gradient
+            raise
         for storage, memory in zip(storages, outputs):
             storage.memory = memory
+        for made in handles:
+            if (tensor := made()) is not None and tensor._level is None:
+                tensor._data = bytes_from(tensor._storage.memory, tensor._offset)
         return outputs[len(storages) :]
+
+    def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
+        self.handles += map(ref, views)
+
+    def note_gradient(self, owner: Tensor) -> None:
+        """`owner.grad` is about to be read or set."""
+        if owner._storage.memory is not None:
+            self.old_gradients.setdefault(id(owner), (owner, owner._grad))
 
     # What follows matters only to a recording that will be replayed.
 
     def note_sources(self, tensors: Sequence[Tensor]) -> None:
-        pass
-
-    def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
         pass
 
     def note_producer(self, tensor: Tensor, produce: Callable[[], Any]) -> None:
@@ -156,7 +177,7 @@ class Recorder:
     def note_condition(self, read: Callable[[], Any]) -> None:
         pass
 
-    def note_gradient(self, owner: Tensor) -> None:
+    def note_targets(self, targets: Sequence[Any]) -> None:
         pass
 
     def note_backward(self, node: Any, propagates: bool) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fluvial.compiler.recorder import Recorder
 from fluvial.core.device import CPU
+from fluvial.core.dispatch import View
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta
 from fluvial.core.tensor import Tensor, piece_of
@@ -22,6 +23,7 @@ class Source(NamedTuple):
     meta: Meta
     piece_meta: Meta
     node: Any
+    view: View | None
     value: int
     offset: int
 
@@ -33,7 +35,8 @@ class TraceRecorder(Recorder):
 
     def __init__(self, first_order: float, stand_ins: Sequence[Tensor], arguments: Sequence[Tensor]) -> None:
         super().__init__(first_order)
-        self.can_replay = True
+        self.can_replay, self.ran_backward, self.argument_count = True, False, len(arguments)
+        self.outer_targets: set[Any] = set()  # nodes from outside that a backward pass was asked to reach
         self.sources: list[Source] = []  # the arguments, then tensors from outside as they are met
         self.numbers: dict[int, int] = {}  # of sources, by the id of their handles
         self.producers: dict[int, Callable[[], Any]] = {}  # by value
@@ -46,7 +49,7 @@ class TraceRecorder(Recorder):
         piece = piece_of(tensor)
         self.numbers[id(tensor)] = self.numbers[id(piece)] = len(self.sources)
         value, offset = super().locate(piece)
-        self.sources.append(Source(tensor, tensor._meta, piece._meta, tensor._node, value, offset))
+        self.sources.append(Source(tensor, tensor._meta, piece._meta, tensor._node, tensor._view, value, offset))
         return len(self.sources) - 1
 
     def note_sources(self, tensors: Sequence[Tensor]) -> None:
@@ -65,6 +68,7 @@ class TraceRecorder(Recorder):
         return super().locate(tensor)
 
     def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
+        super().note_views(source, views)
         self.note_sources((source,))
         for view in views:
             view._data = None
@@ -77,12 +81,17 @@ class TraceRecorder(Recorder):
         self.conditions.append((read, read()))
 
     def note_gradient(self, owner: Tensor) -> None:
+        super().note_gradient(owner)
         number = self.arguments.get(id(owner))
         if number is None:
             self.note_sources((owner,))
             number = self.numbers.get(id(owner))
         if number is not None and number not in self.gradients:
             self.gradients[number] = None if owner._grad is None else self.add_source(owner._grad)
+
+    def note_targets(self, targets: Sequence[Any]) -> None:
+        self.ran_backward = True
+        self.outer_targets.update(node for node in targets if node.order < self.first_order)
 
     def note_backward(self, node: Any, propagates: bool) -> None:
         """Hooks are Python, and older nodes belong to this call alone."""

@@ -19,6 +19,8 @@ from fluvial.ir import dtypes
 
 # One view op: its primitive, its attributes, and which of its results.
 ViewStep: TypeAlias = tuple[Primitive, tuple[Any, ...], int]
+# The steps before the last, and the last. Linked, so that a long chain of views takes linear time.
+Path: TypeAlias = "tuple[Path, ViewStep] | None"
 _BYTE = dtypes.uint8._numpy
 _new = object.__new__
 
@@ -26,8 +28,9 @@ _new = object.__new__
 class Tape:
     """The stage that autograd registers."""
 
-    # Both take a call and its `tracked_operands`. `record` also takes its operands, and gives its results nodes.
+    # `record` and `saves_first_operand` take a call and its `tracked_operands`; `record` gives its results nodes.
     record: Callable[[Call, int, Sequence[Tensor], Sequence[Tensor]], None]
+    follow_write: Callable[[Any, Tensor], None]  # takes a tensor's node from before a write, and the tensor
     saves_first_operand: Callable[[Call, int], bool]
 
 
@@ -37,13 +40,36 @@ tape = Tape()
 class View:
     """How a tensor was made from its base, so that it can be made again after a write to that."""
 
-    __slots__ = ("base", "rewrites", "steps", "version")
+    __slots__ = ("base", "base_meta", "base_offset", "path", "rewrites", "version")
 
-    def __init__(self, base: Tensor, steps: tuple[ViewStep, ...]) -> None:
-        self.base = base
-        self.steps = steps
+    def __init__(self, base: Tensor, path: Path) -> None:
+        self.base, self.base_meta, self.base_offset = base, base._meta, base._offset
+        self.path = path
         self.rewrites = base._rewrites
         self.version = base._storage.version
+
+    @staticmethod
+    def of(source: Tensor, steps: Sequence[ViewStep]) -> View:
+        """For the tensor that `steps` make from `source`."""
+        known = source._view
+        base, path = (known.base, known.path) if known and known.is_attached(source) else (source, None)
+        for step in steps:
+            path = path, step
+        return View(base, path)
+
+    @property
+    def steps(self) -> tuple[ViewStep, ...]:
+        steps, path = [], self.path
+        while path is not None:
+            path, step = path
+            steps.append(step)
+        return tuple(steps[::-1])
+
+    def is_attached(self, tensor: Tensor) -> bool:
+        """False once the base has been rebound."""
+        base, was = self.base, self.base_meta
+        is_same = base._meta is was or (base._meta.shape, base._meta.strides) == (was.shape, was.strides)
+        return is_same and base._storage is tensor._storage and base._offset == self.base_offset
 
 
 def replay(steps: Sequence[ViewStep], tensor: Tensor) -> Tensor:
@@ -59,19 +85,19 @@ def refresh(tensor: Tensor) -> Tensor:
     if view is None or view.version == tensor._storage.version:
         return tensor
     base, level = view.base, tensor._level
-    if base._storage is not tensor._storage:
-        tensor._view = None  # the base was rebound
+    if not view.is_attached(tensor):
+        tensor._view = None
         return tensor
     view.version = tensor._storage.version
     has_new_history = base._rewrites != view.rewrites or base._level is not level
-    if has_new_history or (level is not None and level.views_may_copy):
+    if has_new_history or (level is not None and level.views_may_copy and view.path):
         was_enabled, state.grad_enabled = state.grad_enabled, has_new_history
         try:
             remade = replay(view.steps, base)
         finally:
             state.grad_enabled = was_enabled
         alias(remade, remade._node if has_new_history else tensor._node, into=tensor)
-        tensor._view = remade._view
+        tensor._view = View(base, view.path)
     return tensor
 
 
@@ -169,8 +195,8 @@ def apply_view(primitive: Primitive, source: Tensor, attributes: tuple[Any, ...]
     if call is None or source._data is None or (known and known.version != storage.version) or state.recorder:
         return apply(primitive, source, attributes=attributes)
     result = handle(call.result, storage, source._offset + call.skips[0])
-    step = ((primitive, attributes, 0),)
-    result._view = View(source, step) if known is None else View(known.base, known.steps + step)
+    step = primitive, attributes, 0
+    result._view = View(source, (None, step)) if known is None else View.of(source, (step,))
     if source._node is not None and state.grad_enabled:
         tape.record(call, 1, (source,), (result,))
     return result
@@ -185,15 +211,13 @@ def tracked_operands(operands: Sequence[Tensor], level: Level | None) -> int:
 
 
 def _remember_base(call: Call, source: Tensor, views: Sequence[Tensor]) -> None:
-    primitive, known = call.primitive, source._view
-    base, steps = (source, ()) if known is None else (known.base, known.steps)
-    if not primitive.is_differentiable:
-        # A detached tensor is its own base, unless it needs the true one to see writes.
-        if known is None or source._level is None or not source._level.views_may_copy:
-            return
-        base = alias(base)
-    for index, view in enumerate(views):
-        view._view = View(base, (*steps, (primitive, call.attributes, index)))
+    primitive = call.primitive
+    # A detached tensor is its own base, unless it needs the true one to see writes.
+    may_be_copy = source._view and source._view.path and source._level and source._level.views_may_copy
+    if primitive.is_differentiable or may_be_copy:
+        for index, result in enumerate(views):
+            view = View.of(source, ((primitive, call.attributes, index),))
+            result._view = view if primitive.is_differentiable else View(alias(view.base), view.path)
 
 
 def unary(primitive: Primitive) -> Callable[[Tensor], Tensor]:

@@ -14,6 +14,7 @@ _TRANSPARENT = (
     *_INTERNAL,
     "fluvial.autograd.static",
     "fluvial.autograd.replay",
+    "fluvial.autograd.tracing",
     "fluvial.autograd.regions",
     "fluvial.func",
 )

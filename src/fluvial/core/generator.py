@@ -13,6 +13,7 @@ import numpy as np
 from fluvial.core.device import CPU, usable
 from fluvial.core.device import device as Device
 from fluvial.core.host import read, share_array
+from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 
@@ -37,6 +38,8 @@ class Generator:
     def manual_seed(self, seed: int) -> Self:
         if not -(2**63) <= operator.index(seed) < 2**64:
             raise ValueError(f"manual_seed: the seed must fit in 64 bits, but got {seed}.")
+        if state.recorder is not None:
+            state.recorder.forbid_replay()
         self._seed, self._draws, self._epoch = operator.index(seed) % 2**64, 0, next(_epochs)
         return self
 

@@ -12,12 +12,19 @@ from fluvial.core.dispatch import data_of, refresh
 from fluvial.core.errors import error, published
 from fluvial.core.meta import meta_of
 from fluvial.core.state import state
-from fluvial.core.storage import Storage
+from fluvial.core.storage import BorrowedStorage, Storage
 from fluvial.core.tensor import Tensor, handle, method, operand
 from fluvial.ir import dtypes
 
 
-def share_array(array: np.ndarray) -> Tensor:
+def borrow_array(array: np.ndarray) -> Tensor:
+    """`share_array`, for an array that someone else goes on using."""
+    if state.recorder is not None:
+        state.recorder.forbid_replay()  # a later call might bring another array
+    return share_array(array, BorrowedStorage)
+
+
+def share_array(array: np.ndarray, kind: type[Storage] = Storage) -> Tensor:
     """A tensor on `array`'s own memory."""
     dtype = dtypes.BY_NUMPY.get(array.dtype)
     if dtype is None:
@@ -35,7 +42,7 @@ def share_array(array: np.ndarray) -> Tensor:
     else:
         first = array[(slice(0, 1),) * array.ndim].reshape(1).view(np.uint8)
         flat = np.lib.stride_tricks.as_strided(first, (meta.nbytes,), (1,), writeable=array.flags.writeable)
-    return handle(meta, Storage(flat.view(np.ndarray).view(np.uint8)))
+    return handle(meta, kind(flat.view(np.ndarray).view(np.uint8)))
 
 
 def computed(tensor: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ class Storage:
     """`memory` is an array of bytes, a Python number, or None while its value is only recorded."""
 
     __slots__ = ("__weakref__", "memory", "snapshot", "version")
+    is_borrowed = False
 
     def __init__(self, memory: Any) -> None:
         self.memory = memory
@@ -39,7 +41,8 @@ class Storage:
     def overlaps(self, other: Storage) -> bool:
         """Whether two storages share memory, as those made from one NumPy array do."""
         mine, theirs = self.memory, other.memory
-        return type(mine) is type(theirs) is np.ndarray and np.may_share_memory(mine, theirs)
+        may = (self.is_borrowed or other.is_borrowed) and type(mine) is type(theirs) is np.ndarray
+        return may and np.may_share_memory(mine, theirs)
 
     def prepare_for_write(self) -> None:
         if not self.memory.flags.writeable:
@@ -48,6 +51,23 @@ class Storage:
             snapshot, self.snapshot = self.snapshot(), None
             if snapshot is not None:
                 snapshot.memory = self.memory.copy()
+
+
+class BorrowedStorage(Storage):
+    """Memory that its owner, such as NumPy, may write to unseen, and that other storages may share."""
+
+    __slots__ = ()
+    is_borrowed = True
+
+    def take_snapshot(self) -> Snapshot:
+        return Snapshot(self.memory.copy())
+
+
+def any_overlap(written: Collection[Storage], storages: Collection[Storage]) -> bool:
+    """Whether one of `written`, which are among `storages`, shares memory with another."""
+    borrowed = [storage for storage in storages if storage.is_borrowed]
+    pairs = ((a, b) for a in written for b in (storages if a.is_borrowed else borrowed))
+    return bool(borrowed) and any(a is not b and a.overlaps(b) for a, b in pairs)
 
 
 def bytes_from(memory: Any, offset: int) -> Any:

@@ -125,7 +125,7 @@ class Sharding(Level):
 
     def write(self, destination: Tensor, source: Tensor) -> None:
         view = destination._view
-        if view is None:
+        if view is None or not view.path:
             return self._overwrite(destination, source)
         # The write goes through the same steps to a copy of the base, in a layout in which they are all true views.
         base, own = view.base, layout_of(view.base)

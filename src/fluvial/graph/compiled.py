@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -37,14 +38,14 @@ def replayed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class CompiledModule(Module):
-    """A module whose calls are compiled. All else is the original's: its parameters, their names and its mode."""
+    """A module whose calls are compiled. All else is the original's: its parameters, their names and its methods."""
 
-    __slots__ = ("_call", "_original")
+    __slots__ = ("_call", "_compiler", "_original")
 
     def __init__(self, original: Module, compiler: Callable[[Any], Callable[..., Any]]) -> None:
-        object.__setattr__(self, "__dict__", original.__dict__)
-        object.__setattr__(self, "_original", original)
-        object.__setattr__(self, "_call", compiler(original))
+        own = {"__dict__": original.__dict__, "_original": original, "_compiler": compiler, "_call": compiler(original)}
+        for name, value in own.items():
+            object.__setattr__(self, name, value)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
@@ -54,8 +55,25 @@ class CompiledModule(Module):
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledModule, (self._original, self._compiler)
+
     def __repr__(self) -> str:
         return f"compile({self._original!r})"
+
+
+def _delegate(name: str) -> Callable[..., Any]:
+    def delegated(self: CompiledModule, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(self._original, name)(*args, **kwargs)
+        return self if result is self._original else result
+
+    return delegated
+
+
+# The original may override any of these.
+_METHODS = [name for name, member in vars(Module).items() if inspect.isfunction(member) and not name.endswith("__")]
+for _name in {*_METHODS, "__setattr__", "__delattr__", "__getitem__"} - {"forward"}:
+    setattr(CompiledModule, _name, _delegate(_name))
 
 
 def compile(model: Callable[..., Any] | None = None, *, static: bool = False) -> Any:

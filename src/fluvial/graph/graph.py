@@ -97,4 +97,12 @@ class Graph:
             raise AttributeError(f"{self.name}: {type(value).__name__} {name!r} cannot be an attribute. {way_out}.")
         if isinstance(value, Module) and "_step" not in self.__dict__:
             raise AttributeError(f"{self.name}: call `super().__init__()` before assigning the module {name!r}.")
+        if isinstance(value, Module):  # plans that were traced through another module no longer hold
+            self._step = replayed(self._run_step)
         super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_step"}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _step=replayed(self._run_step))

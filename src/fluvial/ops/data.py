@@ -14,7 +14,7 @@ from fluvial.core import trees
 from fluvial.core.device import device as Device
 from fluvial.core.device import usable
 from fluvial.core.errors import error, published
-from fluvial.core.host import read, share_array
+from fluvial.core.host import borrow_array, read, share_array
 from fluvial.core.meta import Size
 from fluvial.core.promotion import common_dtype, default_of, get_default_dtype
 from fluvial.core.state import state
@@ -94,7 +94,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: str | Device | None
     True
     """
     if isinstance(data, np.ndarray):
-        data = share_array(data)
+        data = borrow_array(data)
     return data.to(device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 
 
@@ -108,13 +108,13 @@ def from_numpy(ndarray: np.ndarray, /) -> Tensor:
     """
     if not isinstance(ndarray, np.ndarray):
         raise error(TypeError, f"expected a NumPy array, but got {type(ndarray).__name__}. Use `tensor`.")
-    return share_array(ndarray)
+    return borrow_array(ndarray)
 
 
 @method
 def __array_wrap__(input: Tensor, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Tensor:
     """What NumPy computes from a tensor, as in `tensor * array`, is a tensor."""
-    return share_array(np.asarray(array))
+    return borrow_array(np.asarray(array))
 
 
 @method

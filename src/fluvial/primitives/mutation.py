@@ -7,7 +7,7 @@ from typing import Any
 
 from fluvial.core.dispatch import ViewStep, data_of, refresh, replay, tape, tracked_operands
 from fluvial.core.errors import error
-from fluvial.core.level import deeper
+from fluvial.core.level import Level, deeper
 from fluvial.core.meta import Meta, broadcast_shapes
 from fluvial.core.primitive import Call, Primitive
 from fluvial.core.promotion import can_cast
@@ -63,6 +63,8 @@ copy, overwrite = Copy(), Overwrite()
 def write(destination: Tensor, source: Tensor, *, derived: bool = False) -> Tensor:
     """`destination.copy_(source)`. A source `derived` from the destination carries all its history already."""
     call = copy.call(((), refresh(destination)._meta, refresh(source)._meta))
+    if destination._view is not None and not destination._view.is_attached(destination):
+        destination._view = None
     view = destination._view
     base, steps = (destination, ()) if view is None else (view.base, view.steps)
     level = deeper(destination._level, source._level)
@@ -87,14 +89,21 @@ def write(destination: Tensor, source: Tensor, *, derived: bool = False) -> Tens
     if may_track and tracked_operands((base, source), level):
         old = alias(base) if derived and not steps and source._node is not None else base
         call = overwrite.call(((steps,), base._meta, source._meta))
-        tape.record(call, tracked_operands((old, source), level), (old, source), (base,))
-        base._rewrites += 1
+        _record_write(call, (old, source), base, level)
     return destination
+
+
+def _record_write(call: Call, operands: Sequence[Tensor], base: Tensor, level: Level | None) -> None:
+    old = base._node
+    tape.record(call, tracked_operands(operands, level), operands, (base,))
+    base._rewrites += 1
+    if old is not None:
+        tape.follow_write(old, base)
 
 
 def _check_not_leaf(destination: Tensor, base: Tensor) -> None:
     if base._node is not None and base._node.is_leaf:
-        what = "a leaf tensor" if base is destination else "a view of a leaf tensor"
+        what = "a leaf tensor" if destination._view is None or not destination._view.path else "a view of a leaf tensor"
         raise error(
             RuntimeError,
             f"{what} that requires grad is being used in an in-place operation. Write to it under `no_grad()`,"
@@ -169,8 +178,7 @@ def update_pointwise(primitive: Pointwise, destination: Tensor, *others: Tensor)
             call.execute(*[x._data for x in operands], destination._data)
             storage.version += 1
             if is_tracked and primitive.is_differentiable:
-                tape.record(call, tracked_operands(operands, None), operands, (destination,))
-                destination._rewrites += 1
+                _record_write(call, operands, destination, None)
             return destination
     return update(primitive, destination, *others)
 

@@ -1,0 +1,79 @@
+"""Stores gradients in `grad`: those of leaves, and those that `retain_grad` asks for."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from weakref import ref
+
+from fluvial.autograd.nodes import Leaf, Node
+from fluvial.core.dispatch import fresh, tape
+from fluvial.core.level import deeper
+from fluvial.core.meta import meta_of
+from fluvial.core.tensor import Tensor
+from fluvial.ir import dtypes
+from fluvial.primitives.creation import copy_of, order_of
+
+_RETAINER = sys.maxsize  # its key among a node's hooks, which run in the order of their keys
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _holders(tensor: Tensor) -> int:
+    return sys.getrefcount(tensor._storage)
+
+
+_ONE_HOLDER = _holders(fresh(meta_of((), dtypes.bool)))
+
+
+def accumulate(owner: Tensor, gradient: Tensor) -> None:
+    """Add to `owner.grad`. A first gradient is kept without a copy if no other handle shares its storage."""
+    if (gradient.shape, gradient.dtype) != (owner.shape, owner.dtype):
+        raise RuntimeError(f"backward: a tensor that was {gradient._meta} in the forward pass is now {owner._meta}.")
+    with _lock:
+        stored = owner.grad
+        if stored is None:
+            fits = gradient._meta is owner._meta and gradient._meta.is_dense and _holders(gradient) == _ONE_HOLDER
+            owner.grad = gradient if fits else copy_of(gradient, order=order_of(owner._meta))
+        elif gradient._node is None and stored._node is None:
+            stored += gradient
+        else:
+            owner.grad = stored + gradient
+
+
+class _Retainer:
+    def __init__(self, owner: Tensor) -> None:
+        self.owner = ref(owner)
+
+    def __call__(self, gradient: Tensor) -> None:
+        owner = self.owner()
+        if owner is not None and deeper(owner._level, gradient._level) is owner._level:  # a batch has no place there
+            accumulate(owner, gradient.clone())
+
+
+def retain(tensor: Tensor, node: Node) -> None:
+    node.dissolve_if_entangled()
+    node.hooks = node.hooks or {}
+    node.hooks[_RETAINER] = _Retainer(tensor)
+
+
+def is_retaining(node: Node | None) -> bool:
+    return node is not None and _RETAINER in (node.hooks or ())
+
+
+def move_ownership(old: Tensor, new: Tensor) -> None:
+    """Send to `new` the gradient that would be stored in `old`."""
+    node = old._node
+    if isinstance(node, Leaf) and node.owner() is old:
+        node.owner = ref(new)
+    elif node is not None and is_retaining(node):
+        retain(new, node)
+
+
+def _follow_write(old: Node, tensor: Tensor) -> None:
+    if old.hooks and old is not tensor._node and old.hooks.pop(_RETAINER, None) and tensor._node is not None:
+        retain(tensor, tensor._node)
+
+
+tape.follow_write = _follow_write
