@@ -36,11 +36,11 @@ class RegionPlan:
         latest = {recorder.values[ref(given.storage)][0]: number for number, given in enumerate(recorder.inputs)}
         homes = latest | {value: len(recorder.inputs) + number for number, value in enumerate(outputs)}
         self.visible = len(homes)  # homes that the user can write to
-        kept = template.lows if template else {}
+        kept, savers = (template.lows, template.savers) if template else ({}, {})
         private = [value for value in kept if value not in homes]
         homes |= {value: self.visible + number for number, value in enumerate(private)}
         # For each kept value: its place among the inputs, outputs and private outputs, its offset, and its savers.
-        self.kept = [(homes[value], low, template and template.savers.get(value, 0)) for value, low in kept.items()]
+        self.kept = [(homes[value], low, savers.get(value, 0)) for value, low in kept.items()]
         self.program: Program = compile_program(recorder.entries, [*outputs, *private])
 
 
@@ -89,7 +89,7 @@ class RegionNode(Node):
         tensors, stale = [], 0
         for (_, _, savers), (storage, start, snapshot, version) in zip(self.plan.kept, self.kept or ()):
             if storage.version != version:
-                stale |= savers or 0
+                stale |= savers
             if snapshot is not None and snapshot.memory is not storage.memory:
                 storage = Storage(snapshot.memory)
             tensors.append(handle(_BYTES, storage, start))

@@ -13,6 +13,7 @@ from fluvial.core.device import CPU
 from fluvial.core.dispatch import View
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta
+from fluvial.core.storage import Storage
 from fluvial.core.tensor import Tensor, piece_of
 
 
@@ -40,6 +41,7 @@ class TraceRecorder(Recorder):
         self.sources: list[Source] = []  # the arguments, then tensors from outside as they are met
         self.numbers: dict[int, int] = {}  # of sources, by the id of their handles
         self.producers: dict[int, Callable[[], Any]] = {}  # by value
+        self.first_values: dict[ref[Storage], int] = {}  # from before any write
         self.conditions: list[tuple[Callable[[], Any], Any]] = []
         self.gradients: dict[int, int | None] = {}  # a source whose `grad` was touched, and the source that was
         # A leaf's gradient goes to the argument itself, not to the handle that stands in for it.
@@ -49,6 +51,7 @@ class TraceRecorder(Recorder):
         piece = piece_of(tensor)
         self.numbers[id(tensor)] = self.numbers[id(piece)] = len(self.sources)
         value, offset = super().locate(piece)
+        value = self.first_values.setdefault(ref(piece._storage), value)
         self.sources.append(Source(tensor, tensor._meta, piece._meta, tensor._node, tensor._view, value, offset))
         return len(self.sources) - 1
 

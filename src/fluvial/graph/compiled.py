@@ -58,6 +58,9 @@ class CompiledModule(Module):
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledModule, (self._original, self._compiler)
 
+    def __bool__(self) -> bool:
+        return bool(self._original)
+
     def __repr__(self) -> str:
         return f"compile({self._original!r})"
 
@@ -72,7 +75,7 @@ def _delegate(name: str) -> Callable[..., Any]:
 
 # The original may override any of these.
 _METHODS = [name for name, member in vars(Module).items() if inspect.isfunction(member) and not name.endswith("__")]
-for _name in {*_METHODS, "__setattr__", "__delattr__", "__getitem__"} - {"forward"}:
+for _name in {*_METHODS, "__setattr__", "__delattr__", "__getitem__", "__len__"} - {"forward"}:
     setattr(CompiledModule, _name, _delegate(_name))
 
 
