@@ -55,7 +55,7 @@ def _attributes(tensor: Tensor) -> dict[str, Any]:
 
 
 @method
-def __reduce_ex__(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
+def __reduce_ex__(tensor: Tensor, protocol: Any) -> tuple[Any, ...]:
     if tensor._meta.layout is not None:
         raise TypeError("a global tensor cannot be pickled. Pickle `tensor.numpy()` or `tensor.to_local()` instead.")
     plain = tensor if tensor.is_meta else computed(tensor)
