@@ -1,6 +1,6 @@
 """Deep learning in pure Python: PyTorch's API, global tensors, and a compiler that writes its own machine code."""
 
-from fluvial import autograd, compiler, func, linalg, nn, optim
+from fluvial import autograd, compiler, func, linalg, nn, optim, utils
 from fluvial.autograd import (
     enable_grad,
     inference_mode,

@@ -1,8 +1,9 @@
 """Derivatives of any order."""
 
 from fluvial.autograd import attributes as _attributes  # binds Tensor's autograd attributes
-from fluvial.autograd import forward_ad, function, graph
+from fluvial.autograd import forward_ad, function, functional, graph
 from fluvial.autograd.anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
+from fluvial.autograd.checking import GradcheckError, gradcheck, gradgradcheck
 from fluvial.autograd.function import Function
 from fluvial.autograd.gradients import backward, grad
 from fluvial.autograd.modes import (
@@ -13,9 +14,10 @@ from fluvial.autograd.modes import (
     no_grad,
     set_grad_enabled,
 )
+from fluvial.autograd.static import decomposed
 
 __all__ = [
-    "Function", "backward", "detect_anomaly", "enable_grad", "forward_ad", "function", "grad", "graph",
-    "inference_mode", "is_anomaly_enabled", "is_grad_enabled", "is_inference_mode_enabled", "no_grad",
-    "set_detect_anomaly", "set_grad_enabled",
+    "Function", "GradcheckError", "backward", "decomposed", "detect_anomaly", "enable_grad", "forward_ad", "function",
+    "functional", "grad", "gradcheck", "gradgradcheck", "graph", "inference_mode", "is_anomaly_enabled",
+    "is_grad_enabled", "is_inference_mode_enabled", "no_grad", "set_detect_anomaly", "set_grad_enabled",
 ]  # fmt: skip

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from fluvial.autograd.replay import Replay
@@ -18,16 +19,19 @@ from fluvial.core.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SIMPLE = frozenset([type(None), bool, int, float, str])
+FUSED_OPS = {"scaled_dot_product_attention"}  # fused by hand; `fused` adds the others
 _SIGNATURES_KEPT, _REPLAYS_PER_SIGNATURE, _ATTEMPTS = 512, 8, 3
 
 
-def with_static_plans(function: F, label: str, otherwise: Callable[..., Any]) -> F:
+def with_static_plans(function: F, label: str, otherwise: Callable[..., Any], fused_name: str = "") -> F:
     """Replay `function` for a signature that it has seen. Calls that no plan can serve go to `otherwise`."""
     replays = PlanCache(_SIGNATURES_KEPT)
 
     @functools.wraps(function, updated=())
     def planned(*args: Any, **kwargs: Any) -> Any:
         if state.recorder is not None or state.transforms or state.observers:
+            return otherwise(*args, **kwargs)
+        if state.kept_fused is not None and fused_name and is_decomposed(fused_name):
             return otherwise(*args, **kwargs)
         key: list[Any] = [state.grad_enabled]
         tensors: list[Tensor] = []
@@ -79,6 +83,33 @@ def fused(body: F) -> F:
 
     Under a transform, or inside a compiled function, its body simply runs.
     """
-    planned = with_static_plans(body, body.__name__.title().replace("_", ""), otherwise=body)
+    name = body.__name__.lstrip("_")
+    FUSED_OPS.add(name)
+    planned = with_static_plans(body, name.title().replace("_", ""), otherwise=body, fused_name=name)
     published(planned, body.__name__)  # a kernel's error comes after the body has returned
     return planned
+
+
+def is_decomposed(name: str) -> bool:
+    return state.kept_fused is not None and name not in state.kept_fused
+
+
+@contextlib.contextmanager
+def decomposed(exempt: Iterable[str | Callable[..., Any]] = ()) -> Iterator[None]:
+    """Run fused ops, such as `softmax`, `layer_norm` and attention, as the primitives that define them.
+
+    `exempt` lists the ops, or their names, that stay fused.
+
+    >>> x = flow.ones(2, requires_grad=True)
+    >>> with decomposed(exempt=[flow.log_softmax]):
+    ...     x.softmax(0).grad_fn, x.log_softmax(0).grad_fn
+    (<MultiplyBackward>, <LogSoftmaxBackward>)
+    """
+    names = frozenset(op if isinstance(op, str) else op.__name__ for op in exempt)
+    if unknown := names - FUSED_OPS:
+        raise ValueError(f"decomposed: {sorted(unknown)} are not fused ops. Those are {sorted(FUSED_OPS)}.")
+    outer, state.kept_fused = state.kept_fused, names
+    try:
+        yield
+    finally:
+        state.kept_fused = outer

@@ -17,6 +17,7 @@ class _State(threading.local):
     recorder: Recorder | None = None
     observers: tuple[Callable[[SavingNode], None], ...] = ()  # each is shown every new tape node
     run_node: Callable[..., Any] | None = None  # called in place of each node's `backward`, with the node first
+    kept_fused: frozenset[str] | None = None  # under `decomposed`, the names of the fused ops that are exempt
     in_inference_mode: bool = False
     transforms: tuple[Level, ...] = ()  # outermost first
 

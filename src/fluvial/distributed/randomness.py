@@ -32,3 +32,16 @@ def _next_global_key(generator: Generator) -> np.ndarray:
         seeds = facts_of_all_ranks(np.array(generator.initial_seed(), np.uint64))
         known = _streams[generator] = generator._epoch, Generator().manual_seed(int(seeds[0]))
     return known[1]._next_key()
+
+
+def bookmark(generator: Generator) -> Callable[[], None]:
+    """A function that puts both of the generator's streams back to where they are now."""
+    local, known = (generator._seed, generator._draws, generator._epoch), _streams.get(generator)
+    global_draws = known[1]._draws if known and known[0] == generator._epoch else 0
+
+    def rewind() -> None:
+        generator._seed, generator._draws, generator._epoch = local
+        if (now := _streams.get(generator)) and now[0] == generator._epoch:
+            now[1]._draws = global_draws
+
+    return rewind

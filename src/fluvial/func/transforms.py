@@ -165,7 +165,7 @@ def _check_real(name: str, tensors: Sequence[Tensor]) -> None:
         raise RuntimeError(f"{name}: complex tensors are not supported. Split them into real and imaginary parts.")
 
 
-def _basis(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+def basis_of(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     """The rows of the identity over all the elements of `tensors`, as a batch for each of them."""
     _check_real(name, tensors)
     starts = list(itertools.accumulate((tensor.numel() for tensor in tensors), initial=0))
@@ -176,8 +176,8 @@ def _basis(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     ]
 
 
-def _blocks(batch: Tensor, dim: int, tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Cut the dimension that ran over a `_basis` back into the shapes of its tensors."""
+def blocks_of(batch: Tensor, dim: int, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Cut the dimension that ran over a `basis_of` back into the shapes of its tensors."""
     parts = batch.split([tensor.numel() for tensor in tensors], dim)
     return [
         part.reshape((*tensor.shape, *part.shape[1:]) if dim == 0 else (*part.shape[:-1], *tensor.shape))
@@ -199,9 +199,9 @@ def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk
         output, pull_back, *aux = _vjp("jacrev", of_chosen, (chosen,), has_aux)
         outputs, structure = trees.flatten(output)
         _check_real("jacrev", trees.flatten(chosen)[0])
-        (rows,) = vmap(pull_back, chunk_size=chunk_size)(trees.unflatten(structure, _basis("jacrev", outputs)))
+        (rows,) = vmap(pull_back, chunk_size=chunk_size)(trees.unflatten(structure, basis_of("jacrev", outputs)))
         by_input, input_structure = trees.flatten(rows)
-        by_output = zip(*(_blocks(batch, 0, outputs) for batch in by_input))
+        by_output = zip(*(blocks_of(batch, 0, outputs) for batch in by_input))
         jacobian = trees.unflatten(structure, [trees.unflatten(input_structure, blocks) for blocks in by_output])
         return (jacobian, *aux) if has_aux else jacobian
 
@@ -224,9 +224,11 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
         def push_forward(direction: Any) -> tuple[Any, ...]:
             return _jvp("jacfwd", of_chosen, (chosen,), (direction,), False, has_aux)[1:]
 
-        basis = trees.unflatten(input_structure, _basis("jacfwd", inputs))
+        basis = trees.unflatten(input_structure, basis_of("jacfwd", inputs))
         columns, *aux = vmap(push_forward, out_dims=-1, randomness=randomness)(basis)
-        jacobian = trees.map_leaves(lambda batch: trees.unflatten(input_structure, _blocks(batch, -1, inputs)), columns)
+        jacobian = trees.map_leaves(
+            lambda batch: trees.unflatten(input_structure, blocks_of(batch, -1, inputs)), columns
+        )
         return (jacobian, trees.map_leaves(lambda copies: copies[..., 0], aux[0])) if has_aux else jacobian
 
     return differentiated

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from fluvial.autograd.static import fused
+from fluvial.autograd.static import fused, is_decomposed
 from fluvial.core.errors import error
 from fluvial.core.meta import broadcast_shapes
 from fluvial.core.tensor import Tensor, tensor_argument
@@ -53,7 +53,7 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         operands.append(_additive(attn_mask, query).expand(*batch, q.shape[-2], k.shape[-2]))
     scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else float(scale)
-    if dropout_p:
+    if dropout_p or is_decomposed("scaled_dot_product_attention"):
         return _with_dropout(*(*operands, None)[:4], bool(is_causal), scale, dropout_p)  # type: ignore[arg-type,call-arg]
     return attention(*operands, attributes=(bool(is_causal), scale))[0]
 

@@ -14,8 +14,10 @@ from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.nn.modules.backward_hooks import BackwardHooks
 from fluvial.nn.modules.changes import Registry, note_change, watch
 from fluvial.nn.modules.loading import IncompatibleKeys, fault_in, load_tensor, load_tree
+from fluvial.nn.modules.substitution import substituted
 from fluvial.nn.parameter import Buffer, Parameter
 from fluvial.ops import empty_like
 from fluvial.optim.optimizer import clear_gradients
@@ -24,7 +26,7 @@ from fluvial.primitives.methods.conversion import MemoryFormat, parse_destinatio
 __all__ = ["Module"]
 
 _MEMBERS = "_parameters", "_buffers", "_modules"
-_REGISTRIES = (*_MEMBERS, "_forward_pre_hooks", "_forward_hooks")
+_REGISTRIES = (*_MEMBERS, "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 class Module:
@@ -48,6 +50,8 @@ class Module:
     _non_persistent_buffers_set: set[str]
     _forward_pre_hooks: dict[int, tuple[Callable[..., Any], bool]]  # each, and whether it takes kwargs
     _forward_hooks: dict[int, tuple[Callable[..., Any], bool, bool]]  # and whether it is always called
+    _backward_pre_hooks: dict[int, Callable[..., Any]]
+    _backward_hooks: dict[int, Callable[..., Any]]
     _revision = 0
     _repr_attributes: tuple[str, ...] = ()  # the attributes in `extra_repr`
 
@@ -65,7 +69,7 @@ class Module:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if state.recorder is not None:
             watch(self)
-        if self._forward_hooks or self._forward_pre_hooks:
+        if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks:
             return self._call_with_hooks(args, kwargs)
         return self.forward(*args, **kwargs)
 
@@ -87,6 +91,8 @@ class Module:
                     args, kwargs = given
                 else:
                     raise RuntimeError(f"a forward pre-hook must return None or (args, kwargs), but got {given!r}.")
+            backward = BackwardHooks(self) if self._backward_hooks or self._backward_pre_hooks else None
+            args = backward.around_inputs(args) if backward else args
             output = self.forward(*args, **kwargs)
             while waiting:
                 output = run(*waiting.pop(0)[:2])
@@ -95,7 +101,7 @@ class Module:
                 if always_call:
                     run(hook, with_kwargs)
             raise
-        return output
+        return backward.around_output(output) if backward else output
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -108,6 +114,16 @@ class Module:
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after each `forward`. It may return another output."""
         return _add_hook(self._forward_hooks, (hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_output)` before each backward pass through it. It may return other gradients."""
+        return _add_hook(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` after each backward pass. It may return another `grad_input`."""
+        return _add_hook(self._backward_hooks, hook, prepend)
+
+    _substituted = substituted
 
     # Members
 

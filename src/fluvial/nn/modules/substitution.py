@@ -1,0 +1,57 @@
+"""Puts other tensors in place of a module's own, for the length of a call."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from fluvial.core.state import state
+from fluvial.core.tensor import Tensor
+from fluvial.nn.modules.changes import note_change
+
+if TYPE_CHECKING:
+    from fluvial.nn.modules.module import Module
+
+
+def _put(owner: Module, key: str, value: Any) -> None:
+    for registry in owner._parameters, owner._buffers:
+        if key in registry:
+            dict.__setitem__(registry, key, value)
+    vars(owner)[key] = value
+
+
+@contextlib.contextmanager
+def substituted(module: Module, tensors: Mapping[str, Tensor], tie_weights: bool, strict: bool) -> Iterator[None]:
+    own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
+    wanted = dict(tensors)
+    if tie_weights:
+        by_original: dict[int, Tensor] = {}
+        for name in own.keys() & tensors.keys():
+            if by_original.setdefault(id(own[name]), tensors[name]) is not tensors[name]:
+                raise ValueError(f"functional_call: {name!r} is tied to a name that got another tensor. Give them one.")
+        wanted |= {name: by_original[id(original)] for name, original in own.items() if id(original) in by_original}
+    if strict and wanted.keys() != own.keys():
+        missing, unexpected = sorted(own.keys() - wanted.keys()), sorted(wanted.keys() - own.keys())
+        raise RuntimeError(f"functional_call: missing keys {missing}, and unexpected keys {unexpected}.")
+
+    absent = object()
+    replaced: list[tuple[Module, str, Any, int]] = []
+    try:
+        for name, tensor in wanted.items():
+            if tensor is not None and not isinstance(tensor, Tensor):
+                raise TypeError(f"functional_call: {name!r} must be a tensor, but is {type(tensor).__name__}.")
+            path, _, key = name.rpartition(".")
+            owner = module.get_submodule(path)
+            replaced.append((owner, key, vars(owner).get(key, absent), owner._revision))
+            _put(owner, key, tensor)
+            if state.recorder is None:  # the module's own static plans hold its own tensors; a trace sees the swap
+                note_change(owner)
+        yield
+    finally:
+        for owner, key, original, revision in reversed(replaced):
+            _put(owner, key, original)
+            if original is absent:
+                del vars(owner)[key]
+            note_change(owner, of_mode=True)
+            vars(owner)["_revision"] = revision

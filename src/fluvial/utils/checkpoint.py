@@ -1,0 +1,120 @@
+"""Activation checkpointing: computing a stretch of the forward pass again, instead of keeping what it saved."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from fluvial.autograd.graph import saved_tensors_hooks
+from fluvial.autograd.modes import enable_grad
+from fluvial.autograd.nodes import modified_error
+from fluvial.core import trees
+from fluvial.core.dispatch import refresh
+from fluvial.core.generator import default_generator
+from fluvial.core.state import state
+from fluvial.core.tensor import Tensor, alias
+from fluvial.distributed.randomness import bookmark
+
+__all__ = ["checkpoint", "checkpoint_sequential"]
+
+
+class _Stretch:
+    """One checkpointed call. The tape keeps numbers in place of its saved tensors."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Any, preserve_rng_state: bool) -> None:
+        self.function = function
+        leaves, self.structure = trees.flatten(arguments)
+        self.leaves = [alias(x, refresh(x)._node) if isinstance(x, Tensor) else x for x in leaves]
+        self.versions = [(x, x._storage.version) for x in self.leaves if isinstance(x, Tensor)]
+        self.rewind = bookmark(default_generator) if preserve_rng_state else None
+        self.count = 0
+        self.recomputed: dict[int, tuple[Tensor, int]] = {}
+
+    def pack(self, tensor: Tensor) -> int:
+        self.count += 1
+        return self.count - 1
+
+    def unpack(self, number: int) -> Tensor:
+        if number not in self.recomputed:
+            self._recompute()
+        return _unchanged(*self.recomputed.pop(number))
+
+    def _recompute(self) -> None:
+        for tensor, version in self.versions:
+            _unchanged(tensor, version)
+        saved: list[tuple[Tensor, int]] = []
+        args, kwargs = trees.unflatten(self.structure, self.leaves)
+        with contextlib.ExitStack() as stack:
+            # The backward pass may be batched, which the forward pass was not.
+            stack.callback(setattr, state, "transforms", state.transforms)
+            state.transforms = ()
+            if self.rewind is not None:
+                stack.callback(bookmark(default_generator))
+                self.rewind()
+            with (
+                enable_grad(),
+                saved_tensors_hooks(lambda x: saved.append((alias(x), x._storage.version)), self.unpack),
+            ):
+                self.function(*args, **kwargs)
+        if len(saved) != self.count:
+            raise RuntimeError(
+                f"checkpoint: the function saved {self.count} tensors at first, but {len(saved)} when it ran again."
+                " It has to do the same both times."
+            )
+        self.recomputed = dict(enumerate(saved))
+
+
+def _unchanged(tensor: Tensor, version: int) -> Tensor:
+    if tensor._storage.version != version:
+        raise modified_error("checkpoint", [tensor._meta])
+    return tensor
+
+
+def checkpoint(
+    function: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool | None = None,  # one method serves both, and does all that either does in PyTorch
+    preserve_rng_state: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """`function(*args, **kwargs)`, keeping only its arguments. The backward pass runs it again, with the same draws.
+
+    Under a transform, or inside a compiled function, where the compiler chooses what to keep, it is a plain call.
+
+    >>> x = flow.tensor([3.0], requires_grad=True)
+    >>> flow.autograd.grad(checkpoint(flow.square, x), x)
+    (tensor([6.]),)
+    """
+    if not state.grad_enabled or state.transforms or state.recorder is not None:
+        return function(*args, **kwargs)
+    stretch = _Stretch(function, (args, kwargs), preserve_rng_state)
+    with saved_tensors_hooks(stretch.pack, stretch.unpack):
+        return function(*args, **kwargs)
+
+
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]],
+    segments: int,
+    input: Any,
+    use_reentrant: bool | None = None,
+    *,
+    preserve_rng_state: bool = True,
+) -> Any:
+    """Run `functions` in turn, in so many `segments`, of which all but the last are checkpointed.
+
+    >>> checkpoint_sequential([flow.square] * 3, 2, flow.tensor(2.0))
+    tensor(256.)
+    """
+    steps = list(functions)
+    if not 1 <= segments <= len(steps):
+        raise ValueError(f"checkpoint_sequential: {len(steps)} functions cannot make {segments} segments.")
+
+    def run(part: Sequence[Callable[[Any], Any]], value: Any) -> Any:
+        return functools.reduce(lambda value, step: step(value), part, value)
+
+    length = len(steps) // segments
+    for start in range(0, length * (segments - 1), length):
+        input = checkpoint(run, steps[start : start + length], input, preserve_rng_state=preserve_rng_state)
+    return run(steps[length * (segments - 1) :], input)
