@@ -12,7 +12,7 @@ from fluvial.core import trees
 from fluvial.ir import dtypes
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)  # with slots, `trees` takes it for a leaf
 class Given:
     """A tensor argument. Unless it names a dtype, it takes the one under test."""
 
@@ -138,7 +138,8 @@ class Op:
     - `bad` calls raise the type of exception that they raise in PyTorch, and `refused` ones `NotImplementedError`.
     - `is_random` leaves the values uncompared with PyTorch's, and `is_undefined` with anything.
     - `reads_values` marks an op that gives Python values or memory, and so cannot be batched or replayed.
-    - `unlike` lists what is not compared with PyTorch: dtypes, "strides" or "aliasing". docs/differences.md says why.
+    - `unlike` lists what is not compared with PyTorch: dtypes, "strides", "aliasing" or "tangents".
+      docs/differences.md says why.
     """
 
     def __init__(
@@ -150,7 +151,9 @@ class Op:
         self.owner, _, self.short_name = name.rpartition(".")
 
     def function(self, library):
-        owner = {"": library, "F": library.nn.functional, "Tensor": library.Tensor}[self.owner]
+        owner = {"": library, "F": library.nn.functional, "Tensor": library.Tensor, "linalg": library.linalg}[
+            self.owner
+        ]
         found = getattr(owner, self.short_name)
         return found if callable(found) else lambda tensor: getattr(tensor, self.short_name)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fluvial.backends.llvm.processor import host
@@ -12,10 +12,11 @@ from fluvial.backends.numpy import gemm as numpy_gemm
 from fluvial.backends.numpy import indexing as numpy_indexing
 from fluvial.backends.numpy import loops as numpy_loops
 from fluvial.backends.numpy import pooling as numpy_pooling
+from fluvial.backends.numpy import scans as numpy_scans
 from fluvial.ir import dtypes
 from fluvial.ir.nest import LoopNest, copy_nest
 from fluvial.ir.steps import Operand, Step, temporary
-from fluvial.kernels import attention, convolution, gemm, indexing, loops, pooling
+from fluvial.kernels import attention, convolution, gemm, indexing, loops, pooling, scans
 
 Planner = Callable[..., list[Step]]
 Explain = Callable[[int], Exception]
@@ -75,6 +76,13 @@ class CpuBackend:
 
     def copy(self, out: Operand, source: Operand) -> list[Step]:
         return self.loops(copy_nest(out, source))
+
+    def scan(
+        self, scanner: scans.Scanner, out: Operand, sources: Sequence[Operand], dim: int, reverse: bool
+    ) -> list[Step]:
+        if self.generates_code and scans.is_native(out.dtype):
+            return scans.plan_scan(host().target, scanner, out, sources, dim, reverse)
+        return numpy_scans.scan(scanner, out, sources, dim, reverse)
 
     def gather(self, out: Operand, source: Operand, index: Operand, dim: int, error: Explain) -> list[Step]:
         if self.generates_code and indexing.is_native(out.dtype, False):

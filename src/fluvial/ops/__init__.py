@@ -14,7 +14,9 @@ from fluvial.ops.printing import *
 from fluvial.ops.products import *
 from fluvial.ops.random import *
 from fluvial.ops.reductions import *
+from fluvial.ops.scans import *
 from fluvial.ops.shapes import *
+from fluvial.ops.trigonometry import *
 
 if not _TYPE_CHECKING:  # keeps the names of these files out of `fluvial`
     __all__ = [name for name, value in globals().items() if name[0] != "_" and not _inspect.ismodule(value)]

@@ -2,39 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from fluvial.core.dispatch import unary
-from fluvial.core.errors import error, published
+from fluvial.core.errors import error
 from fluvial.core.promotion import common_dtype
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
 from fluvial.ops.comparison import ge, le
 from fluvial.ops.data import result_type, tensor
-from fluvial.ops.forms import in_place, op, pointwise, synonym
+from fluvial.ops.forms import op, pointwise, synonym, unary_op
 from fluvial.primitives import arithmetic, transcendental
 from fluvial.primitives.logic import choose
 from fluvial.primitives.matmul import check_same_dtype
 from fluvial.primitives.methods.conversion import checked_fill
-from fluvial.primitives.pointwise import Pointwise
 
 __all__ = [
-    "abs", "add", "addcdiv", "addcmul", "ceil", "clamp", "clamp_max", "clamp_min", "clip", "conj", "cos", "div", "erf",
-    "exp", "expm1", "floor", "floor_divide", "lerp", "log", "log1p", "maximum", "minimum", "mul", "neg", "pow",
-    "reciprocal", "relu", "remainder", "rsqrt", "sigmoid", "sign", "sin", "sqrt", "square", "sub", "tanh", "trunc",
+    "abs", "add", "addcdiv", "addcmul", "ceil", "clamp", "clamp_max", "clamp_min", "clip", "conj", "div", "erf", "exp",
+    "exp2", "expm1", "floor", "floor_divide", "lerp", "log", "log1p", "log2", "log10", "logaddexp", "maximum",
+    "minimum", "mul", "neg", "pow", "reciprocal", "relu", "remainder", "rsqrt", "sigmoid", "sign", "sqrt", "square",
+    "sub", "trunc",
 ]  # fmt: skip
 
-
-def _function(name: str, primitive: Pointwise, meaning: str, given: str, result: str) -> Callable[..., Tensor]:
-    """The op that is just a unary primitive. Its docstring's example shows that `given` becomes `result`."""
-    function = unary(primitive)
-    published(function, name)
-    function.__module__ = __name__
-    function.__doc__ = f"{meaning} of each element.\n\n>>> flow.{name}(flow.tensor([{given}]))\ntensor([{result}])\n"
-    return op(in_place(function, primitive))
-
+_function = unary_op(__name__)
 
 abs = _function("abs", arithmetic.absolute, "The magnitude", "-2", "2")
 neg = _function("neg", arithmetic.negate, "The negative", "-2", "2")
@@ -48,11 +38,11 @@ exp = _function("exp", transcendental.exp, "The exponential", "1", "2.7183")
 expm1 = _function("expm1", transcendental.expm1, "The exponential, less 1,", "1e-10", "1.0000e-10")
 log = _function("log", transcendental.log, "The natural logarithm", "0", "-inf")
 log1p = _function("log1p", transcendental.log1p, "The logarithm of 1 plus the value", "1e-10", "1.0000e-10")
-tanh = _function("tanh", transcendental.tanh, "The hyperbolic tangent", "1", "0.7616")
+exp2 = _function("exp2", transcendental.exp2, "2 to the power", "3", "8.")
+log2 = _function("log2", transcendental.log2, "The logarithm in base 2", "8", "3.")
+log10 = _function("log10", transcendental.log10, "The logarithm in base 10", "1000", "3.")
 sigmoid = _function("sigmoid", transcendental.sigmoid, "The logistic function", "0", "0.5000")
 erf = _function("erf", transcendental.erf, "The error function", "1", "0.8427")
-sin = _function("sin", transcendental.sin, "The sine", "1", "0.8415")
-cos = _function("cos", transcendental.cos, "The cosine", "1", "0.5403")
 
 
 def _tensors(input: Any, other: Any) -> tuple[Tensor, Tensor]:
@@ -202,6 +192,17 @@ def conj(input: Tensor) -> Tensor:
     tensor([0.-1.j])
     """
     return arithmetic.conjugate(input) if tensor_argument(input).dtype.is_complex else input
+
+
+@op
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """`log(exp(input) + exp(other))`, without overflow.
+
+    >>> logaddexp(flow.tensor([1000.0]), flow.tensor([1000.0]))
+    tensor([1000.6932])
+    """
+    tensor_argument(input), tensor_argument(other)
+    return transcendental.logaddexp(input, other)
 
 
 @op

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
+from fluvial.core.dispatch import unary
 from fluvial.core.errors import error, published
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias, method, operand, tensor_argument
@@ -89,6 +90,20 @@ def in_place(function: F, primitive: Pointwise | None = None) -> F:
 def pointwise(primitive: Pointwise | None = None) -> Callable[[F], F]:
     """An op with an in-place form."""
     return lambda function: op(in_place(function, primitive))
+
+
+def unary_op(module: str) -> Callable[..., Callable[..., Tensor]]:
+    """Makes the ops of `module` that are just a unary primitive. Their examples show that `given` becomes `result`."""
+
+    def make(name: str, primitive: Pointwise, meaning: str, given: str, result: str) -> Callable[..., Tensor]:
+        function = unary(primitive)
+        published(function, name)
+        function.__module__ = module
+        example = f">>> flow.{name}(flow.tensor([{given}]))\ntensor([{result}])\n"
+        function.__doc__ = f"{meaning} of each element.\n\n{example}"
+        return op(in_place(function, primitive))
+
+    return make
 
 
 def synonym(function: F, name: str) -> F:

@@ -34,7 +34,7 @@ class ValuesAndIndices(NamedTuple):
     indices: Tensor
 
 
-def _dims(meta: Meta, dim: Dims) -> tuple[int, ...]:
+def reduced_dims(meta: Meta, dim: Dims) -> tuple[int, ...]:
     """The reduced dimensions, counted from the back. None, or none, means all."""
     ndim = meta.ndim
     if dim is None or (isinstance(dim, tuple | list) and not dim):
@@ -46,7 +46,7 @@ def _dims(meta: Meta, dim: Dims) -> tuple[int, ...]:
 
 
 def _count(input: Tensor, dim: Dims) -> int:
-    return math.prod([input._meta.shape[one] for one in _dims(input._meta, dim)])
+    return math.prod([input._meta.shape[one] for one in reduced_dims(input._meta, dim)])
 
 
 def widened(input: Tensor) -> Tensor:
@@ -69,7 +69,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType 
     """
     meta = tensor_argument(input)
     dtype = checked_dtype(dtype, meta.dtype if dtypes.is_inexact(meta.dtype) else dtypes.int64)
-    return sum_(input, attributes=(_dims(meta, dim), bool(keepdim), dtype))
+    return sum_(input, attributes=(reduced_dims(meta, dim), bool(keepdim), dtype))
 
 
 @op
@@ -139,7 +139,7 @@ def _extreme(primitive: Reduction, input: Tensor, dim: Dims, keepdim: bool) -> T
     if not _count(input, dim):
         kind = RuntimeError if dim is None or dim == () else IndexError
         raise error(kind, f"a tensor of shape {list(meta.shape)} has no elements along dim={dim} to choose from.")
-    return primitive(input, attributes=(_dims(meta, dim), bool(keepdim), meta.dtype))
+    return primitive(input, attributes=(reduced_dims(meta, dim), bool(keepdim), meta.dtype))
 
 
 @op
@@ -230,7 +230,7 @@ def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *
 
 
 def _logical(primitive: Reduction, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    dims = () if isinstance(dim, tuple | list) and not dim else _dims(tensor_argument(input), dim)
+    dims = () if isinstance(dim, tuple | list) and not dim else reduced_dims(tensor_argument(input), dim)
     result = primitive(truth(input), attributes=(dims, bool(keepdim), dtypes.bool))
     return result.to(dtypes.uint8) if input.dtype is dtypes.uint8 else result
 
@@ -257,13 +257,13 @@ def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 def peak_of(x: Tensor, dim: Dims) -> Tensor:
     """A shift that keeps `exp` from overflowing. It cancels in the result, so it needs no gradient."""
-    return max_(x.detach(), attributes=(_dims(x._meta, dim), True, x.dtype))
+    return max_(x.detach(), attributes=(reduced_dims(x._meta, dim), True, x.dtype))
 
 
 @op
 @fused
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
-    """`log(sum(exp(input)))` along `dim`, without overflow.
+    """`log(sum(exp(input)))` along `dim`, without overflow. Where all are -inf, the gradient is 0.
 
     >>> logsumexp(flow.tensor([1000.0, 1000.0]), 0)
     tensor(1000.6932)
@@ -272,8 +272,9 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     x = widened(input)
     peak = peak_of(x, dim)
     peak = choose(abs(peak) == math.inf, 0, peak)
-    result = (sum((x - peak).exp(), dim, True).log() + peak).to(input.dtype)
-    return result if keepdim else result.squeeze(_dims(x._meta, dim))
+    total = sum((x - peak).exp(), dim, True)
+    result = choose(total == 0, -math.inf, choose(total == 0, 1, total).log() + peak).to(input.dtype)
+    return result if keepdim else result.squeeze(reduced_dims(x._meta, dim))
 
 
 def _shifted(input: Tensor, dim: int, dtype: DType | None) -> tuple[Tensor, DType]:

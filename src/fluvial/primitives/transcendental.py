@@ -1,4 +1,4 @@
-"""Pointwise powers, exponentials and trigonometry."""
+"""Pointwise powers, exponentials and logarithms, and the sine and cosine."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import numpy as np
 from fluvial.core.primitive import Call
 from fluvial.core.tensor import Tensor
 from fluvial.ir import language as kl
+from fluvial.ir.dtypes import Kind
 from fluvial.ir.nest import Formula
-from fluvial.kernels import maths
+from fluvial.kernels import derived_maths, maths
 from fluvial.primitives.creation import copy_of
 from fluvial.primitives.logic import choose
 from fluvial.primitives.loop import Body
@@ -66,6 +67,43 @@ class Log1p(FloatFunction):
 
     def vjp_x(self, grad: Tensor, x: Tensor) -> Tensor:
         return grad / (x + 1)
+
+
+class Exp2(FloatFunction):
+    native, reference = staticmethod(derived_maths.exp2), np.exp2
+
+    def vjp_x(self, grad: Tensor, out: Tensor) -> Tensor:
+        return grad * (out * math.log(2))
+
+
+class Log2(FloatFunction):
+    native, reference = staticmethod(derived_maths.log2), np.log2
+
+    def vjp_x(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad / (x * math.log(2))
+
+
+class Log10(FloatFunction):
+    native, reference = staticmethod(derived_maths.log10), np.log10
+
+    def vjp_x(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad / x * math.log10(math.e)
+
+
+class LogAddExp(Binary):
+    accepts = (Kind.FLOAT,)
+    native, reference = staticmethod(derived_maths.logaddexp), np.logaddexp
+
+    def vjp_a(self, grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return grad * _share(a, b)
+
+    def vjp_b(self, grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return grad * _share(b, a)
+
+
+def _share(a: Tensor, b: Tensor) -> Tensor:
+    """exp(a) / (exp(a) + exp(b)). Equal infinities share equally, as other ties do."""
+    return sigmoid(choose((a == b) & (abs(a) == math.inf), 0, a - b))
 
 
 class Tanh(FloatFunction):
@@ -137,4 +175,5 @@ class Power(Binary):
 
 
 sqrt, rsqrt, exp, expm1, log, log1p = Sqrt(), Rsqrt(), Exp(), Expm1(), Log(), Log1p()
+exp2, log2, log10, logaddexp = Exp2(), Log2(), Log10(), LogAddExp()
 tanh, sigmoid, erf, sin, cos, power = Tanh(), Sigmoid(), Erf(), Sin(), Cos(), Power()

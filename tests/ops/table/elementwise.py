@@ -7,6 +7,14 @@ ALL_PAIRS_OF_EXTREMES = call(exactly([[value] for value in EXTREMES.values]).con
 MISMATCHED = [call(x(2, 3), x(4)), call(x(2), "1")]
 
 
+def within_one(*shape):
+    return x(*shape, low=-0.95, high=0.95)
+
+
+def above_one(*shape):
+    return x(*shape, low=1.1, high=9)
+
+
 def unary(a):
     return call(a(3, 37)), call(a()), call(a(0, 3)), call(a(2, 3).laid("expanded")), call(EXTREMES)
 
@@ -36,6 +44,16 @@ OPS = [
     Op("conj", *unary(x), bad=[call(1.5)], unlike=["strides", "aliasing"]),
     *each("exp expm1 tanh sigmoid erf sin cos isnan isinf isfinite", *unary(x), bad=[call([1.0])]),
     *each("sqrt rsqrt log log1p reciprocal", *unary(positive), bad=[call(None)]),
+    *each("tan atan sinh cosh asinh exp2 sinc", *unary(x), bad=[call(1.5)]),
+    *each("asin acos atanh", *unary(within_one), bad=[call(1.5)]),
+    *each("acosh log2 log10", *unary(above_one), bad=[call(1.5)]),
+    *each("arcsin arccos arctan arcsinh arctanh", call(within_one(3, 37))),
+    Op("arccosh", call(above_one(3, 37))),
+    *each("atan2 hypot", *of_tensors(x, x), TIED, ALL_PAIRS_OF_EXTREMES, bad=[*MISMATCHED, call(x(2), 1)]),
+    Op("arctan2", call(x(2, 3), x(3))),
+    Op("logaddexp", *of_tensors(x, x), TIED, ALL_PAIRS_OF_EXTREMES, bad=[*MISMATCHED, call(x(2), 1)],
+       unlike=["complex64"]),
+    Op("F.softplus", *unary(x), call(x(9), 2, 1), call(x(9), beta=-0.5), call(exactly([0, 30, -30])), bad=[call(1.5)]),
     *each(operators("neg abs"), *unary(x)),
     Op("Tensor.__pos__", *unary(x), unlike=["bool"]),
     *each("add sub", *binary(x, x), call(x(3), x(3), alpha=2), call(2, x(3)), call(2, 1.5), ALL_PAIRS_OF_EXTREMES,

@@ -11,11 +11,18 @@ WHOLE = call(x(5, 37)), call(x()), call(WITH_NAN)
 OF_NOTHING = call(x(0, 3), 0), call(x(0))
 BAD_DIM = [call(x(2, 3), 2), call(x(), 1), call(x(2), 0.5), call([1.0], 0)]
 BAD_DIMS = [*BAD_DIM, call(x(2, 3), (1, -1))]
+ZEROS = exactly([[2, 3, 4, 5], [2, 0, 4, 5], [0, 3, 0, 5], [0, 0, 4, 0]])
 MASKED = exactly([[0, -math.inf], [-math.inf, -math.inf], [1000, 1000]]).constant
 
 OPS = [
     *each("sum mean", *SEVERAL_DIMS, *WHOLE, *OF_NOTHING, call(x(2, 3), ()), call(x(2, 3), 0, dtype=flow.float64),
           call(x(2, 3), None, True), bad=[*BAD_DIMS, call(x(2), dtype=str), call(x(2), 0, dim=0)]),
+    Op("prod", *ONE_DIM, call(x(3, 4)), call(x()), call(WITH_NAN), *OF_NOTHING, call(ZEROS, 1), call(ZEROS, 0, True),
+       call(x(3, 1), 1), call(x(2, 3), 0, dtype=flow.float64), bad=[*BAD_DIM, call(x(2, 3), (0, 1))]),
+    *each("cumsum cumprod", call(x(3, 9), 1), call(x(5, 37), 0), call(x(2, 3, 4), -2), call(x(2, 300), axis=0),
+          call(x(), 0), call(x(0, 3), 1), call(x(0, 3), 0), call(x(3, 1), 1), call(WITH_NAN, 1), call(ZEROS, 1),
+          call(x(2, 3).laid("expanded"), 0), call(x(2, 3).to("int32"), 0, dtype=flow.float64),
+          bad=[*BAD_DIM, call(x(2), None)]),
     *each("var std", call(x(3, 37), 1), call(x(2, 3, 4), (0, 2), False, True), call(x(5, 3)), call(x(5), False),
           call(x(4, 5), 1, correction=2.5, keepdim=True), call(x(4), correction=None), call(x().constant), call(x(0)),
           call(exactly([2, 2]).constant), bad=[*BAD_DIMS, call(x(3), 0, unbiased=True, correction=0)]),

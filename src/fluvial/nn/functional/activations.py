@@ -8,12 +8,13 @@ import warnings
 from fluvial import ops
 from fluvial.autograd.static import fused
 from fluvial.core.errors import error
-from fluvial.core.tensor import Tensor, tensor_argument
+from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.reductions import check_inexact, widened
 from fluvial.primitives.mutation import update
+from fluvial.primitives.transcendental import logaddexp
 
-__all__ = ["gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax", "tanh"]
+__all__ = ["gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh"]
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -91,6 +92,19 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     else:
         raise error(RuntimeError, f"`approximate` must be 'none' or 'tanh', but got {approximate!r}.")
     return (x * weight).to(input.dtype)
+
+
+@fused
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`, or `input` itself where `beta * input` exceeds `threshold`.
+
+    >>> softplus(flow.tensor([0.0, 100.0]))
+    tensor([  0.6931, 100.0000])
+    """
+    check_inexact(tensor_argument(input).dtype)
+    x = widened(input)
+    scaled = x * beta
+    return x.where(scaled > threshold, logaddexp(scaled, operand(0)) / beta).to(input.dtype)
 
 
 def _class_dim(input: Tensor, stacklevel: int) -> int:
