@@ -9,6 +9,7 @@ from fluvial.ops.data import *
 from fluvial.ops.elementwise import *
 from fluvial.ops.indexing import *
 from fluvial.ops.limits import *
+from fluvial.ops.matrices import *
 from fluvial.ops.memory import *
 from fluvial.ops.printing import *
 from fluvial.ops.products import *

@@ -1,0 +1,94 @@
+"""Diagonals, adjoints, and the functions of `linalg` that are methods too."""
+
+from __future__ import annotations
+
+from fluvial.core.errors import error
+from fluvial.core.meta import checked_dim, checked_sizes
+from fluvial.core.tensor import Tensor, method, tensor_argument
+from fluvial.ops.elementwise import conj
+from fluvial.ops.forms import op
+from fluvial.ops.linalg import factorizations
+from fluvial.ops.shapes import movedim
+from fluvial.primitives import diagonals
+
+__all__ = ["adjoint", "det", "diag_embed", "diagonal", "inverse", "slogdet"]
+
+
+def _matrix_dims(dim1: int, dim2: int, ndim: int) -> tuple[int, int]:
+    dims = checked_dim(dim1, ndim), checked_dim(dim2, ndim)
+    if dims[0] == dims[1]:
+        raise error(RuntimeError, f"a diagonal needs two dimensions, but {dim1} and {dim2} are the same one.")
+    return dims
+
+
+@method
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view of the diagonal that lies `offset` above the main one, as the last dimension.
+
+    >>> diagonal(flow.arange(6).view(2, 3), 1)
+    tensor([1, 5])
+    """
+    matrices = movedim(input, _matrix_dims(dim1, dim2, tensor_argument(input).ndim), (-2, -1))
+    return diagonals.diagonal(matrices, attributes=checked_sizes([offset]))
+
+
+@method
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices of zeros, with the last dimension of `input` as their `diagonal`.
+
+    >>> diag_embed(flow.tensor([7]), 1)
+    tensor([[0, 7],
+            [0, 0]])
+    """
+    dims = _matrix_dims(dim1, dim2, tensor_argument(input).ndim + 1)
+    size = input.size(-1) + abs(checked_sizes([offset])[0])
+    return movedim(diagonals.on_diagonal(input, size, size, int(offset)), (-2, -1), dims).contiguous()
+
+
+@method
+def adjoint(input: Tensor) -> Tensor:
+    """The conjugate transpose of the last two dimensions, which is also `input.mH`.
+
+    >>> adjoint(flow.tensor([[1j, 2]]))
+    tensor([[0.-1.j],
+            [2.-0.j]])
+    """
+    return conj(input).mT if tensor_argument(input).ndim else conj(input)
+
+
+def mH(input: Tensor) -> Tensor:
+    """The conjugate transpose of the last two dimensions."""
+    return adjoint(input)
+
+
+method(property(mH), "mH")
+
+
+@op
+def inverse(input: Tensor) -> Tensor:
+    """`linalg.inv`.
+
+    >>> inverse(flow.tensor([[4.0]]))
+    tensor([[0.2500]])
+    """
+    return factorizations.inv(input)
+
+
+@method
+def det(input: Tensor) -> Tensor:
+    """`linalg.det`.
+
+    >>> det(flow.tensor([[1.0, 2.0], [3.0, 4.0]]))
+    tensor(-2.)
+    """
+    return factorizations.det(input)
+
+
+@op
+def slogdet(input: Tensor) -> factorizations.SlogdetResult:
+    """`linalg.slogdet`.
+
+    >>> slogdet(flow.zeros(2, 2)).logabsdet
+    tensor(-inf)
+    """
+    return factorizations.slogdet(input)

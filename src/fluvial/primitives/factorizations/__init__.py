@@ -1,0 +1,1 @@
+"""Matrix factorizations, and the solvers and determinants that come from them."""

@@ -1,0 +1,119 @@
+"""Singular values and eigenvalues, with their vectors.
+
+The vectors of a repeated value may turn freely within their space. The rules hold them still, so they stay finite.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fluvial.backends.numpy import lapack
+from fluvial.core.meta import Meta
+from fluvial.core.tensor import Tensor
+from fluvial.primitives.diagonals import on_diagonal
+from fluvial.primitives.factorizations.base import (
+    Factorization,
+    adjoint,
+    matrices,
+    matrix_sizes,
+    real_numbers,
+    skew,
+    square_size,
+)
+from fluvial.primitives.logic import choose
+
+
+def _reciprocal_or_zero(x: Tensor) -> Tensor:
+    return 1 / choose(x == 0, math.inf, x)
+
+
+def _rotation(twist: Tensor, values: Tensor) -> Tensor:
+    """Two vectors turn into each other the faster, the closer their values are."""
+    return twist * _reciprocal_or_zero(values.unsqueeze(-2) - values.unsqueeze(-1)) / 2
+
+
+class Svd(Factorization):
+    """`a = u @ diag(s) @ vh`. With `full`, more vectors make `u` and `vh` square; those count as constants."""
+
+    result_names = ("u", "s", "vh")
+    routine = staticmethod(lapack.svd)
+    failure = "the algorithm did not converge. Check the matrix for NaN with `isnan`."
+    is_holomorphic = fills_missing_gradients = False
+
+    def infer(self, a: Meta, *, full: bool) -> tuple[Meta, ...]:
+        rows, columns = matrix_sizes(a)
+        k = min(rows, columns)
+        return matrices(a, rows, rows if full else k), real_numbers(a, k), matrices(a, columns if full else k, columns)
+
+    def vjp_a(self, grad: Sequence[Tensor | None], u: Tensor, s: Tensor, vh: Tensor) -> Tensor:
+        # Townsend, "Differentiating the singular value decomposition" (2016).
+        of_u, of_s, of_vh = grad
+        k = s.shape[-1]
+        u, vh = u[..., :k], vh[..., :k, :]
+        if of_s is not None and of_u is None and of_vh is None:
+            return (u * of_s.unsqueeze(-2)) @ vh
+
+        left: Any = 0
+        right: Any = 0
+        outside = []  # what moves the vectors out of their span, if that is not the whole space
+        if of_u is not None:
+            within = adjoint(u) @ of_u[..., :k]
+            left = skew(within)
+            if u.shape[-2] > k:
+                outside.append(((of_u[..., :k] - u @ within) * _reciprocal_or_zero(s).unsqueeze(-2)) @ vh)
+        if of_vh is not None:
+            within = of_vh[..., :k, :] @ adjoint(vh)
+            right = -skew(within)
+            if vh.shape[-1] > k:
+                outside.append(u @ ((of_vh[..., :k, :] - within @ vh) * _reciprocal_or_zero(s).unsqueeze(-1)))
+        # Turning `u` and `vh` against each other is well defined even where values repeat.
+        inner = (left - right) * _reciprocal_or_zero(s.unsqueeze(-2) + s.unsqueeze(-1)) / 2
+        inner = inner + _rotation(left + right, s)
+        return sum(outside, u @ (inner if of_s is None else inner + on_diagonal(of_s, k, k)) @ vh)
+
+
+class SingularValues(Factorization):
+    result_names = ("s",)
+    routine = staticmethod(lapack.singular_values)
+    failure = Svd.failure
+
+    def infer(self, a: Meta) -> Meta:
+        return real_numbers(a, min(matrix_sizes(a)))
+
+    def decompose(self, a: Tensor) -> tuple[Tensor]:
+        return (svd(a, attributes=(False,))[1],)
+
+
+class Eigh(Factorization):
+    """`a = vectors @ diag(values) @ vectors.mH`. It reads one triangle, and its gradient is Hermitian."""
+
+    result_names = ("values", "vectors")
+    routine = staticmethod(lapack.eigh)
+    is_holomorphic = fills_missing_gradients = False
+
+    def infer(self, a: Meta, *, upper: bool) -> tuple[Meta, ...]:
+        size = square_size(a)
+        return real_numbers(a, size), matrices(a, size, size)
+
+    def vjp_a(self, grad: Sequence[Tensor | None], values: Tensor, vectors: Tensor) -> Tensor:
+        of_values, of_vectors = grad
+        moves = [] if of_values is None else [vectors * of_values.unsqueeze(-2)]
+        if of_vectors is not None:
+            moves.append(vectors @ _rotation(skew(adjoint(vectors) @ of_vectors), values))
+        return sum(moves[1:], moves[0]) @ adjoint(vectors)
+
+
+class Eigenvalues(Factorization):
+    result_names = ("values",)
+    routine = staticmethod(lapack.eigenvalues)
+
+    def infer(self, a: Meta, *, upper: bool) -> Meta:
+        return real_numbers(a, square_size(a))
+
+    def decompose(self, a: Tensor, *, upper: bool) -> tuple[Tensor]:
+        return (eigh(a, attributes=(upper,))[0],)
+
+
+svd, singular_values, eigh, eigenvalues = Svd(), SingularValues(), Eigh(), Eigenvalues()
