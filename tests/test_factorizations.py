@@ -159,11 +159,15 @@ def test_gradient_of_repeated_values(transform, scale, values):
     close(transform(lambda a: (values(a) ** 2).sum())(a), 2 * a)
 
 
-@pytest.mark.parametrize("function, shape", [(linalg.eigh, (3, 3)), (linalg.svd, (4, 3)), (linalg.svd, (3, 4))])
-def test_zero_gradients_of_vectors_add_nothing(function, shape):
-    for a in flow.eye(*shape), flow.zeros(shape):
-        results, pull_back = flow.func.vjp(function, a)
-        assert not pull_back(type(results)(*map(flow.zeros_like, results)))[0].any()
+@pytest.mark.parametrize("transform", [jacrev, jacfwd])
+def test_a_derivative_through_the_vectors_of_repeated_values_is_never_a_wrong_number(transform):
+    def square_root(a):
+        values, vectors = linalg.eigh(a)
+        return vectors * values.sqrt() @ vectors.T
+
+    identity = flow.eye(2, dtype=flow.float64)
+    for function in square_root, polar, grad(lambda a: linalg.eigvalsh(a).log().sum()):
+        assert not transform(function)(identity)[0, 1, 0, 1].isfinite()
 
 
 def assert_matches_differences(function, a, step=1e-6):
@@ -220,11 +224,6 @@ OF_SQUARES = {
 )
 def test_derivatives_match_finite_differences(name, shape, dtype):
     assert_matches_differences((OF_ANY_SHAPE | OF_SQUARES)[name], random(*shape, dtype=dtype))
-
-
-def test_the_polar_factor_has_its_derivative_at_repeated_values():
-    direction = random(3, 3)
-    close(jvp(polar, (flow.eye(3, dtype=flow.float64),), (direction,))[1], (direction - direction.T) / 2)
 
 
 def test_complete_qr_of_a_tall_matrix_has_no_derivative():

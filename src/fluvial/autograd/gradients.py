@@ -56,6 +56,8 @@ def _seeds(function: str, outputs: list[Tensor], given: OptionalTensors, batch_d
         elif grad.dtype.is_complex != output.dtype.is_complex:
             raise RuntimeError(f"{function}: gradient {number} is {grad.dtype}, but its output is {output.dtype}.")
         seeds.append(grad.to(output.dtype))
+    if batch_dims and len(sizes := {len(seed) for seed in seeds}) > 1:
+        raise ValueError(f"{function}: the gradients must have batches of one size, but have sizes {sorted(sizes)}.")
     return seeds
 
 

@@ -1,6 +1,7 @@
 """Singular values and eigenvalues, with their vectors.
 
-The vectors of a repeated value may turn freely within their space. The rules hold them still, so they stay finite.
+The vectors of a repeated value may turn freely within their space, so they have no derivative. A gradient through them
+is then NaN or infinite: any finite choice would silently give a wrong one for matrix functions, such as a square root.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import Any
 from fluvial.backends.numpy import lapack
 from fluvial.core.meta import Meta
 from fluvial.core.tensor import Tensor
+from fluvial.primitives.creation import indices_along
 from fluvial.primitives.diagonals import on_diagonal
 from fluvial.primitives.factorizations.base import (
     Factorization,
@@ -31,7 +33,8 @@ def _reciprocal_or_zero(x: Tensor) -> Tensor:
 
 def _rotation(twist: Tensor, values: Tensor) -> Tensor:
     """Two vectors turn into each other the faster, the closer their values are."""
-    return twist * _reciprocal_or_zero(values.unsqueeze(-2) - values.unsqueeze(-1)) / 2
+    gaps = values.unsqueeze(-2) - values.unsqueeze(-1)
+    return twist / choose(indices_along(gaps, -2) == indices_along(gaps, -1), math.inf, 2 * gaps)
 
 
 class Svd(Factorization):
@@ -68,7 +71,6 @@ class Svd(Factorization):
             right = -skew(within)
             if vh.shape[-1] > k:
                 outside.append(u @ ((of_vh[..., :k, :] - within @ vh) * _reciprocal_or_zero(s).unsqueeze(-1)))
-        # Turning `u` and `vh` against each other is well defined even where values repeat.
         inner = (left - right) * _reciprocal_or_zero(s.unsqueeze(-2) + s.unsqueeze(-1)) / 2
         inner = inner + _rotation(left + right, s)
         return sum(outside, u @ (inner if of_s is None else inner + on_diagonal(of_s, k, k)) @ vh)
