@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from fluvial.nn import functional, init
+from fluvial.nn import functional, init, utils
 from fluvial.nn.modules import *
 from fluvial.nn.parameter import Buffer, Parameter
 

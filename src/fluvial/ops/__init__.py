@@ -11,6 +11,7 @@ from fluvial.ops.indexing import *
 from fluvial.ops.limits import *
 from fluvial.ops.matrices import *
 from fluvial.ops.memory import *
+from fluvial.ops.norms import *
 from fluvial.ops.printing import *
 from fluvial.ops.products import *
 from fluvial.ops.random import *

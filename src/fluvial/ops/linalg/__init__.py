@@ -4,6 +4,7 @@ import inspect as _inspect
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from fluvial.ops.linalg.factorizations import *
+from fluvial.ops.linalg.norms import *
 from fluvial.ops.products import matmul
 
 if not _TYPE_CHECKING:  # keeps the names of these files out of `fluvial.linalg`
