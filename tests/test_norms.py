@@ -51,6 +51,10 @@ def test_the_count_of_nonzeros_stays_in_the_graph():
     assert value_and_gradient(flow, [1.5, 0.0, -1e-320, math.nan], 0) == (3, [0, 0, 0, 0])
 
 
+def test_the_order_may_be_a_tensor():
+    assert [vector_norm(flow.tensor([3.0, 4.0]), flow.tensor(ord)).item() for ord in (1.0, 2.0)] == [7, 5]
+
+
 def test_half_precision_norms_do_not_overflow():
     assert matrix_norm(flow.full((2, 2), 1000, dtype=flow.float16)).item() == 2000
 

@@ -57,6 +57,10 @@ def test_whole_powers_of_zero_to_any_order(exponent, wrap):
     assert found[:, 0].tolist() == [math.factorial(order) * (order == exponent) for order in range(7)]
 
 
+def test_the_zeroth_power_is_constant_at_any_base():
+    assert not derivatives(lambda x: x**0, [1e-320, 1e-200, INF, math.nan], 4)[1:].any()
+
+
 @pytest.mark.parametrize("function", [flow.hypot, flow.atan2])
 def test_polar_coordinates_have_derivatives_of_zero_at_the_origin(function):
     assert not derivatives(lambda x: function(x, 2 * x), [0.0], 4).any()

@@ -166,8 +166,9 @@ class Power(Binary):
         return body.apply(formula, self.converted(call, body, args), dtype)
 
     def vjp_a(self, grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        # 0 ** 0 is constant in the base. Avoiding 0 ** -1 there keeps every order finite.
-        return grad * (b * power(choose((a == 0) & (b == 0), 1, a), b - 1))
+        # a ** 0 is constant in the base, so a ** -1 must bring no infinity. Only the derivative by b needs it.
+        is_constant = b == 0 if b._meta.is_number else (a == 0) & (b == 0)
+        return grad * (b * power(choose(is_constant, 1, a), b - 1))
 
     def vjp_b(self, grad: Tensor, a: Tensor, b: Tensor, out: Tensor) -> Tensor:
         is_flat = (a == 0) & (b == abs(b))

@@ -21,7 +21,7 @@ OPS = [
        *(call(x(3, 2, 4), ord, (2, 0), True) for ord in MATRIX_ORDS), call(x(0, 3)),
        call(x(3, 0).constant, 1),
        bad=[*NOT_FLOATS, call(x(3)), call(x(2, 2), 3), call(x(2, 2), "max"), call(x(2, 2), 1, (0, 0)),
-            call(x(2, 2), 1, (0,)), call(x(2, 2), 1, (0, 2))]),
+            call(x(2, 2), 1, (0,)), call(x(2, 2), 1, (0, 2)), call(x(2, 0), -1)]),
     Op("linalg.norm", call(x(2, 3, 4)), call(x()), call(x(5), 3), call(x(3, 4), 1), call(x(3, 4), "nuc"),
        call(x(3, 4), INF, 0, True), call(x(2, 3, 4), dim=(0, 2)), call(x(2, 3, 4), -1, (2, 1), True),
        bad=[*NOT_FLOATS, call(x(2, 3, 4), 2), call(x(3), "fro"), call(x(2, 3, 4), dim=(0, 1, 2)), call(x(2, 2), 0)]),

@@ -103,8 +103,8 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     """
     check_inexact(tensor_argument(input).dtype)
     x = widened(input)
-    scaled = x * beta
-    return x.where(scaled > threshold, logaddexp(scaled, operand(0)) / beta).to(input.dtype)
+    scaled = x * operand(beta)
+    return x.where(scaled > operand(threshold), logaddexp(scaled, operand(0)) / beta).to(input.dtype)
 
 
 def _class_dim(input: Tensor, stacklevel: int) -> int:

@@ -35,9 +35,8 @@ def _converted(input: Tensor, dtype: DType | None) -> Tensor:
 
 @with_out
 @with_numpy_names
-@fused
 def vector_norm(
-    x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+    x: Tensor, ord: float | Tensor = 2, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)` along `dim`, with no overflow or underflow on the way.
 
@@ -47,6 +46,11 @@ def vector_norm(
     >>> vector_norm(flow.tensor([3e30, 4e30]))
     tensor(5.0000e+30)
     """
+    return _vector_norm(x, ord.item() if isinstance(ord, Tensor) else ord, dim, keepdim, dtype)
+
+
+@fused
+def _vector_norm(x: Tensor, ord: float, dim: Dims, keepdim: bool, dtype: DType | None) -> Tensor:
     x = _converted(x, dtype)
     if not isinstance(ord, numbers.Real):
         kind = RuntimeError if isinstance(ord, complex) else TypeError
@@ -127,8 +131,7 @@ def matrix_norm(
     tensor(6.)
     """
     x = _converted(input, dtype)
-    dim = (dim,) if isinstance(dim, int) else dim
-    if x.ndim < 2 or len(dim) != 2:
+    if x.ndim < 2 or not isinstance(dim, Sequence) or len(dim) != 2:
         raise error(RuntimeError, f"expected two dimensions of a matrix, but got dim={dim} of {list(x.shape)}.")
     rows, columns = (checked_dim(one, x.ndim) for one in dim)
     if rows == columns:
@@ -144,6 +147,8 @@ def matrix_norm(
         raise error(RuntimeError, f"`ord` must be 'fro', 'nuc', ±1, ±2 or ±inf, but got {ord!r}.")
     if isinstance(ord, str) or (ord > 0 and not sizes.shape[-1]):
         result = sizes.sum(-1)
+    elif not sizes.shape[-1]:
+        raise error(IndexError, f"the norm of order {ord} needs elements, but the shape is {list(x.shape)}.")
     else:
         result = sizes.amax(-1) if ord > 0 else sizes.amin(-1)
     return result.unsqueeze(min(rows, columns)).unsqueeze(max(rows, columns)) if keepdim else result
