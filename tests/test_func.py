@@ -142,6 +142,7 @@ def test_chunks_give_the_same_result():
     assert flow.equal(func.vmap(flow.exp, out_dims=1, chunk_size=2)(x), x.exp().t())
     draws = func.vmap(flow.rand_like, randomness="different", chunk_size=2)(x)
     assert len(np.unique(draws.numpy())) == 15
+    assert len(np.unique(func.vmap(lambda row: flow.rand(3), randomness="same", chunk_size=2)(x).numpy())) == 3
 
 
 def test_dual_tensors_work_with_the_tape_in_both_orders():

@@ -13,6 +13,7 @@ from fluvial.autograd import (
 from fluvial.backends.llvm.pool import get_num_threads, set_num_threads
 from fluvial.core.device import device
 from fluvial.core.meta import Size
+from fluvial.core.namespaces import publish as _publish
 from fluvial.core.promotion import can_cast, get_default_dtype, promote_types, set_default_dtype
 from fluvial.core.tensor import Tensor
 from fluvial.distributed import env, sbp
@@ -48,3 +49,5 @@ short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128
 preserve_format, contiguous_format, channels_last, channels_last_3d = memory_format
+
+_publish(globals(), "autograd", "compiler", "env", "func", "linalg", "nn", "optim", "sbp", "utils")

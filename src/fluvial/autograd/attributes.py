@@ -54,6 +54,8 @@ def requires_grad_(tensor: Tensor, requires_grad: bool = True) -> Tensor:
         if not dtypes.is_inexact(tensor.dtype):
             raise RuntimeError(f"only tensors of floating point or complex dtype can require grad, not {tensor.dtype}.")
         tensor._node, tensor._view = vars(tensor).pop("_idle_leaf", None) or Leaf(tensor), None
+        if tensor._level is not None and tensor._level.joins_outer_tape:
+            tensor._inner._node = tensor._node
     elif not requires_grad and node is not None:
         if not node.is_leaf:
             raise RuntimeError("only a leaf's requires_grad can be changed. Use `detach()` to leave the graph.")
@@ -86,6 +88,12 @@ def _set_grad(tensor: Tensor, grad: Tensor | None = None) -> None:
             raise TypeError(f"grad: expected a tensor or None, but got {type(grad).__name__}.")
         if (grad.shape, grad.dtype, grad.device) != (tensor.shape, tensor.dtype, tensor.device):
             raise RuntimeError(f"grad: cannot assign {grad._meta} as the gradient of {tensor._meta}. They must match.")
+        if grad.is_global != tensor.is_global:
+            raise RuntimeError(
+                "grad: of the tensor and its gradient, only one is global. Use `to_global` or `to_local`."
+            )
+        if tensor._level is not None:
+            grad = tensor._level.laid_out_like(grad, tensor)
     _get_grad(tensor)
     tensor._grad = grad
 
@@ -119,6 +127,8 @@ def detach_(tensor: Tensor) -> Tensor:
     view = refresh(tensor)._view
     if view is not None and view.path:
         raise RuntimeError("detach_: a view cannot be detached in place. Use `detach()`.")
+    if tensor._level is not None and tensor._level.depth:  # every tape, and any tangent
+        return alias(tensor.detach(), into=tensor)
     tensor._node = tensor._view = None
     return tensor
 
@@ -143,8 +153,19 @@ def register_hook(tensor: Tensor, hook: Hook) -> RemovableHandle:
         raise RuntimeError("register_hook: the tensor does not require grad, so it gets no gradient.")
     _forbid_replay()
     node.dissolve_if_entangled()
+    if tensor._level is not None and tensor._level.depth:
+        tensor._level.is_followed = True  # the hook may use anything
     node.hooks = node.hooks or {}
     return RemovableHandle(node.hooks, hook)
+
+
+@method
+def register_post_accumulate_grad_hook(tensor: Tensor, hook: Callable[[Tensor], None]) -> RemovableHandle:
+    """Call `hook` with this leaf, whenever `backward` has updated its `grad`."""
+    if not isinstance(refresh(tensor)._node, Leaf):
+        raise RuntimeError("register_post_accumulate_grad_hook: the tensor is not a leaf that requires grad.")
+    register_hook(tensor, lambda grad: None)  # so that static plans see that its backward pass runs Python
+    return RemovableHandle(tensor._node.afterwards, hook)  # type: ignore[union-attr]
 
 
 @method

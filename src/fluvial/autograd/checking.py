@@ -38,6 +38,11 @@ def _from_reals(vectors: np.ndarray, like: Sequence[Tensor]) -> tuple[Tensor, ..
     return tuple(tensors)
 
 
+def _directions(tensors: Sequence[Tensor], rng: np.random.Generator | None) -> np.ndarray:
+    size = len(_as_reals(tensors)) if tensors else 0
+    return np.eye(size) if rng is None else rng.standard_normal((1, size)) / max(size, 1) ** 0.5
+
+
 class _Problem:
     """A function as a map between real vectors. Its Jacobian is probed along rows of `left` and `right`."""
 
@@ -49,7 +54,8 @@ class _Problem:
         if any(dtypes.real_part(x.dtype) is not dtypes.float64 for x in self.inputs):
             warnings.warn("gradcheck: an input is not float64 or complex128, so the check may fail.", stacklevel=3)
         self.outputs = self.evaluate(*self.inputs)
-        self.left, self.right = (self._directions(group, sampled) for group in (self.outputs, self.inputs))
+        rng = np.random.default_rng(0) if sampled else None
+        self.left, self.right = (_directions(group, rng) for group in (self.outputs, self.inputs))
 
     def evaluate(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         replaced = dict(zip(map(id, self.inputs), inputs))
@@ -57,13 +63,9 @@ class _Problem:
         outputs = returned if isinstance(returned, tuple | list) else (returned,)
         return tuple(y for y in outputs if isinstance(y, Tensor) and dtypes.is_inexact(y.dtype))
 
-    def _directions(self, tensors: Sequence[Tensor], sampled: bool) -> np.ndarray:
-        size = len(_as_reals(tensors)) if tensors else 0
-        return np.random.default_rng(size).standard_normal((1, size)) / max(size, 1) ** 0.5 if sampled else np.eye(size)
-
     def numerical(self, eps: float) -> np.ndarray:
         # The inputs themselves are nudged, since the function may reach them through a closure too.
-        start = _as_reals(self.inputs)
+        start, versions = _as_reals(self.inputs), [x._storage.version for x in self.inputs]
 
         def move_to(point: np.ndarray) -> None:
             for x, value in zip(self.inputs, _from_reals(point, self.inputs)):
@@ -77,6 +79,8 @@ class _Problem:
             columns = [(value_at(start + eps * u) - value_at(start - eps * u)) / (2 * eps) for u in self.right]
         finally:
             move_to(start)
+            for x, version in zip(self.inputs, versions):  # they are as they were, so graphs that saved them hold
+                x._storage.version = version
         return self.left @ np.transpose(columns)
 
     def by_reverse_mode(self, batched: bool) -> np.ndarray:
@@ -114,13 +118,14 @@ def gradcheck(
     rtol: float = 1e-3,
     raise_exception: bool = True,
     nondet_tol: float = 0.0,
-    check_undefined_grad: bool = True,  # always holds: the engine never passes on a missing gradient by itself
+    check_undefined_grad: bool = True,  # always holds: a node whose gradients are all missing is not run
     check_grad_dtypes: bool = False,  # always holds: the engine converts each gradient to its input's dtype
     check_batched_grad: bool = False,
     check_batched_forward_grad: bool = False,
     check_forward_ad: bool = False,
     check_backward_ad: bool = True,
     fast_mode: bool = False,
+    masked: bool | None = None,  # concerns sparse tensors alone
 ) -> bool:
     """Whether the derivatives of `func`, by those of `inputs` that require grad, match central differences.
 
@@ -189,6 +194,8 @@ def gradgradcheck(
 
     def gradients_on_the_tape(*tensors: Tensor) -> Any:
         pairs = [pair for pair in zip(problem.evaluate(*tensors[:count]), tensors[count:]) if pair[0].requires_grad]
+        if not pairs:
+            return ()
         ys, weights = zip(*pairs)
         return grad(ys, tensors[:count], weights, create_graph=True, materialize_grads=True)
 

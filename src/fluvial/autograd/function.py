@@ -135,11 +135,12 @@ class _Slot(NamedTuple):
 
 
 class _Call(Opaque):
-    """One call of a `Function`. It holds no tensors: the tape saves those, each level's own."""
+    """One call of a `Function`. The tape saves its tensors, each level's own."""
 
     def __init__(self, cls: type[Function], args: Sequence[Any]) -> None:
         self.cls, self.name = cls, cls.__name__
         self.args, self.inputs = _slots(args, 0)
+        self.held: Numbered = {}  # under negative numbers
         self.ctx = FunctionCtx(tuple(state.grad_enabled and isinstance(x, Tensor) and is_tracked(x) for x in args))
 
     def run(self, inputs: list[Tensor]) -> Any:
@@ -159,10 +160,15 @@ class _Call(Opaque):
         numbers = {id(tensor): number for number, tensor in enumerate(tensors)}
 
         def number_of(tensor: Tensor | None) -> int | None:
-            # Any other tensor that is kept becomes a hidden output, so that levels treat it like the rest.
+            # Any other tensor that is kept becomes a hidden output, so that levels treat it like the rest, unless it
+            # has a history of its own to keep.
             if tensor is not None and id(tensor) not in numbers:
-                numbers[id(tensor)] = len(tensors)
-                tensors.append(tensor)
+                if is_tracked(tensor) and not isinstance(tensor._level, Batching):
+                    numbers[id(tensor)] = ~len(self.held)
+                    self.held[~len(self.held)] = tensor
+                else:
+                    numbers[id(tensor)] = len(tensors)
+                    tensors.append(tensor)
             return None if tensor is None else numbers[id(tensor)]
 
         self.dirty = {numbers[id(x)]: n for n, x in enumerate(inputs) if any(x is dirty for dirty in ctx._dirty)}
@@ -179,9 +185,15 @@ class _Call(Opaque):
             list(map(number_of, ctx._for_backward)),
             list(map(number_of, ctx._for_forward)),
         )
-        batched = {name: x for name, x in vars(ctx).items() if isinstance(x, Tensor) and isinstance(x._level, Batching)}
-        self.attributes = {name: number_of(x) for name, x in batched.items()}
-        self.saved = list({n: None for n in (*self.for_backward, *self.attributes.values()) if n is not None})
+        # An input or output in an attribute is saved too, or higher derivatives would take it for a constant.
+        self.attributes = {
+            name: number_of(vars(ctx).pop(name))
+            for name, x in list(vars(ctx).items())
+            if isinstance(x, Tensor) and (id(x) in numbers or isinstance(x._level, Batching))
+        }
+        self.saved = list(
+            {n: None for n in (*self.for_backward, *self.attributes.values()) if n is not None and n >= 0}
+        )
         ctx._for_backward = ctx._for_forward = ctx._dirty = ctx._untracked = ()
         # An output on an input's memory is copied, or a later write to it would change the input behind the tape.
         shared = {id(x._storage) for x in inputs}
@@ -222,12 +234,15 @@ class _Call(Opaque):
                 blank_like(like, attributes=(slot.meta.shape,)), operand(0), attributes=(slot.meta.dtype, CONTIGUOUS)
             )
 
+        tensors = tensors | self.held
         ctx._visible = tuple(map(tensors.get, visible))
         vars(ctx).update({name: tensors[number] for name, number in self.attributes.items()})  # type: ignore[index]
         try:
             returned = rule(ctx, *map(argument, slots))
         finally:
             ctx._visible = ()
+            for name in self.attributes:
+                vars(ctx).pop(name, None)
         return returned if isinstance(returned, tuple) else (returned,)
 
     def backward(self, saved: Numbered, grads: Numbered) -> Numbered:

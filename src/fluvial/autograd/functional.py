@@ -8,8 +8,10 @@ from typing import Any, TypeAlias
 from fluvial.autograd.gradients import grad
 from fluvial.autograd.modes import enable_grad, set_grad_enabled
 from fluvial.core import trees
+from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
-from fluvial.func.transforms import basis_of, blocks_of, jacfwd
+from fluvial.func.tracking import Tracking
+from fluvial.func.transforms import basis_of, blocks_of, check_real, jacfwd
 from fluvial.func.transforms import grad as gradient_of
 from fluvial.primitives.creation import zeros_like
 from fluvial.primitives.joining import concatenate
@@ -35,14 +37,19 @@ class _Evaluation:
     """One call of the user's function, on handles of its own that the tape follows."""
 
     def __init__(self, name: str, func: Function, inputs: Any, create_graph: bool, strict: bool) -> None:
-        self.name, self.given, self.create_graph, self.strict = name, inputs, create_graph, strict
+        self.name, self.strict = name, strict
+        # Inside a transform it needs a tape deeper than that one's, which must see all that it computes.
+        self.level = Tracking() if any(not level.joins_outer_tape for level in state.transforms) else None
+        self.create_graph = create_graph or self.level is not None
         with enable_grad():
-            self.inputs = [
-                x.view(x.shape) if create_graph and x.requires_grad else x.detach().requires_grad_()
-                for x in _as_tuple(name, "the inputs", inputs)
-            ]
+            self.inputs = list(map(self._followed, _as_tuple(name, "the inputs", inputs)))
             self.returned = func(*self.inputs)
         self.outputs = _as_tuple(name, "the function's result", self.returned)
+
+    def _followed(self, x: Tensor) -> Tensor:
+        if self.level is not None:
+            return self.level.leaf(x)
+        return x.view(x.shape) if self.create_graph and x.requires_grad else x.detach().requires_grad_()
 
     def vectors(self, v: Any, like: Sequence[Tensor]) -> Sequence[Tensor]:
         if v is None:
@@ -71,6 +78,8 @@ class _Evaluation:
             found = grad(ys, inputs, weights, True, create_graph, allow_unused=True, is_grads_batched=bool(batch))
         if self.strict and (len(pairs) < len(outputs) or any(g is None for g in found)):
             raise RuntimeError(f"{self.name}: a result is independent of an input. Pass strict=False to get zeros.")
+        if self.strict and create_graph and not all(g.requires_grad for g in found):
+            raise RuntimeError(f"{self.name}: a derivative is independent of the inputs. Pass strict=False.")
         return [x.new_zeros((*batch, *x.shape)) if g is None else g for x, g in zip(inputs, found)]
 
     def gradient(self) -> list[Tensor]:
@@ -81,11 +90,13 @@ class _Evaluation:
 
     def push_forward(self, outputs: Sequence[Tensor], v: Any) -> list[Tensor]:
         """By differentiating a backward pass, which is linear in its seeds. So no op needs a forward rule."""
-        probes = [zeros_like(y).requires_grad_() for y in outputs]
+        probes = [self._followed(zeros_like(y)) for y in outputs]
         pulled = self.pull_back(outputs, self.inputs, probes, create_graph=True)
         return self.pull_back(pulled, probes, self.vectors(v, self.inputs), self.create_graph)
 
     def finished(self, result: Any) -> Any:
+        if self.level is not None:
+            return trees.map_leaves(self.level.unwrap, result)
         return result if self.create_graph else trees.map_leaves(Tensor.detach, result)
 
 
@@ -98,7 +109,7 @@ def vjp(
     (tensor([9.]), tensor([6.]))
     """
     call = _Evaluation("vjp", func, inputs, create_graph, strict)
-    found = call.pull_back(call.outputs, call.inputs, call.vectors(v, call.outputs), create_graph)
+    found = call.pull_back(call.outputs, call.inputs, call.vectors(v, call.outputs), call.create_graph)
     return call.finished((call.returned, _like(inputs, found)))
 
 
@@ -123,7 +134,7 @@ def vhp(
     (tensor([8.]), tensor([12.]))
     """
     call = _Evaluation("vhp", func, inputs, create_graph, strict)
-    found = call.pull_back(call.gradient(), call.inputs, call.vectors(v, call.inputs), create_graph)
+    found = call.pull_back(call.gradient(), call.inputs, call.vectors(v, call.inputs), call.create_graph)
     return call.finished((call.returned, _like(inputs, found)))
 
 
@@ -159,13 +170,14 @@ def _jacobian(
         if not vectorize:
             raise NotImplementedError(f"{name}: forward mode is always one batched pass. Pass vectorize=True.")
         tensors = _as_tuple(name, "the inputs", inputs)
-        with set_grad_enabled(create_graph):
+        with set_grad_enabled(create_graph or (state.grad_enabled and bool(state.transforms))):
             return jacfwd(func, _like(inputs, range(len(tensors))))(*tensors)
     call = _Evaluation(name, func, inputs, create_graph, strict)
+    check_real(name, call.outputs)
     with enable_grad():
         if vectorize:
             seeds = basis_of(name, call.outputs)
-            batches = call.pull_back(call.outputs, call.inputs, seeds, create_graph, batch=(len(seeds[0]),))
+            batches = call.pull_back(call.outputs, call.inputs, seeds, call.create_graph, batch=(len(seeds[0]),))
             by_output: Any = zip(*(blocks_of(batch, 0, call.outputs) for batch in batches))
         else:
             by_output = (_rows_one_by_one(call, output) for output in call.outputs)
@@ -206,7 +218,7 @@ def hessian(
 
     def gradient(*tensors: Tensor) -> Any:
         call = _Evaluation("hessian", func, tensors, True, strict)
-        return _like(inputs, call.gradient())
+        return call.finished(_like(inputs, call.gradient()))
 
     def gradient_by_transform(*tensors: Tensor) -> Any:
         return gradient_of(lambda *given: func(*given).reshape(()), _like(inputs, range(len(tensors))))(*tensors)

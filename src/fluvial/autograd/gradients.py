@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from fluvial.autograd.modes import set_grad_enabled
 from fluvial.autograd.nodes import Leaf, Node
 from fluvial.autograd.retention import accumulate, is_retaining
 from fluvial.core.dispatch import refresh
+from fluvial.core.level import constant_beside
+from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias, operand
 from fluvial.func.batching import vmap
 from fluvial.primitives.creation import full_like, zeros_like
@@ -55,6 +58,10 @@ def _seeds(function: str, outputs: list[Tensor], given: OptionalTensors, batch_d
             )
         elif grad.dtype.is_complex != output.dtype.is_complex:
             raise RuntimeError(f"{function}: gradient {number} is {grad.dtype}, but its output is {output.dtype}.")
+        elif grad.is_global != output.is_global:
+            if grad.is_global or grad.ndim:
+                raise RuntimeError(f"{function}: of output {number} and its gradient, only one is global. Convert it.")
+            grad = constant_beside(grad, output)
         seeds.append(grad.to(output.dtype))
     if batch_dims and len(sizes := {len(seed) for seed in seeds}) > 1:
         raise ValueError(f"{function}: the gradients must have batches of one size, but have sizes {sorted(sizes)}.")
@@ -63,6 +70,12 @@ def _seeds(function: str, outputs: list[Tensor], given: OptionalTensors, batch_d
 
 def _nodes(tensors: Sequence[Tensor]) -> list[Any]:
     return [tensor._node for tensor in tensors]
+
+
+def _all_nodes(tensor: Tensor) -> list[Any]:
+    """A dual tensor has a second node, for what was computed from it once unpacked."""
+    inner = tensor._inner._node if tensor._level is not None and tensor._level.joins_outer_tape else None
+    return [tensor._node] if inner is None or inner is tensor._node else [tensor._node, inner]
 
 
 def grad(
@@ -94,13 +107,14 @@ def grad(
     retain = create_graph if retain_graph is None else retain_graph
 
     def pull_back(*seeds: Tensor) -> dict[int, Tensor]:
-        found = run_engine(zip(_nodes(outputs), seeds), _nodes(inputs), create_graph, retain)
+        targets = [_all_nodes(tensor) for tensor in inputs]
+        found = run_engine(zip(_nodes(outputs), seeds), [*itertools.chain(*targets)], create_graph, retain)
         grads = {}
         for number, tensor in enumerate(inputs):
-            if tensor._node in found:
-                grads[number] = _laid_out_like(found[tensor._node], tensor)
+            if parts := [found[node] for node in targets[number] if node in found]:
+                grads[number] = _laid_out_like(sum(parts[1:], parts[0]), tensor)
             elif materialize_grads:
-                grads[number] = zeros_like(tensor).requires_grad_(create_graph)
+                grads[number] = zeros_like(tensor).requires_grad_(bool(create_graph))
             elif not allow_unused:
                 raise RuntimeError(
                     f"grad: input {number} appears to not have been used in the graph."
@@ -108,7 +122,7 @@ def grad(
                 )
         return grads
 
-    with set_grad_enabled(create_graph):
+    with set_grad_enabled(bool(create_graph)):
         grads = vmap(pull_back)(*seeds) if is_grads_batched else pull_back(*seeds)
     return tuple(map(grads.get, range(len(inputs))))
 
@@ -128,19 +142,23 @@ def backward(
     >>> x.grad
     tensor([2., 4.])
     """
+    if any(not level.joins_outer_tape for level in state.transforms):
+        raise RuntimeError("backward: inside a transform, a gradient has no place in `grad`. Use `func.grad`.")
     tensors = _tracked("backward", "tensors", tensors)
     owners: dict[Node, Tensor] = {}
     if inputs is not None:
         inputs = _tracked("backward", "inputs", inputs)
         owners = dict(zip(_nodes(inputs), inputs))
     retain = create_graph if retain_graph is None else retain_graph
-    with set_grad_enabled(create_graph):
+    with set_grad_enabled(bool(create_graph)):
         seeds = _seeds("backward", tensors, grad_tensors)
         found = run_engine(zip(_nodes(tensors), seeds), list(owners) or None, create_graph, retain)
         for node in list(found):
             owner = node.owner() if isinstance(node, Leaf) else owners[node]
             if owner is not None and owner._node is not None and not is_retaining(node):
                 accumulate(owner, _own_handle(_laid_out_like(found.pop(node), owner)))
+                for hook in list(getattr(node, "afterwards", {}).values()):
+                    hook(owner)
 
 
 def _laid_out_like(gradient: Tensor, tensor: Tensor) -> Tensor:

@@ -56,8 +56,9 @@ class _Packed(Collection[tuple[Tensor, int]]):
     def __iter__(self) -> Iterator[tuple[Tensor, int]]:
         for packed, meta, node in self.items:
             tensor = packed if meta.is_number else self.unpack_hook(packed)
-            if (tensor_argument(tensor).shape, tensor.dtype) != (meta.shape, meta.dtype):
+            if tensor_argument(tensor).shape != meta.shape:
                 raise RuntimeError(f"saved_tensors_hooks: {meta} was packed, but {tensor._meta} was unpacked.")
+            tensor = tensor if tensor.dtype is meta.dtype else tensor.detach().to(meta.dtype)
             yield alias(refresh(tensor), node), tensor._storage.version
 
     def __len__(self) -> int:

@@ -53,12 +53,13 @@ class Node:
 
 
 class Leaf(Node):
-    __slots__ = ("owner",)
+    __slots__ = ("afterwards", "owner")
     is_leaf = True
 
     def __init__(self, owner: Tensor) -> None:
         super().__init__()
         self.owner = ref(owner)
+        self.afterwards: dict[int, Callable[[Tensor], None]] = {}  # hooks for when its `grad` has been updated
 
 
 class ByResult(dict[int, Tensor]):

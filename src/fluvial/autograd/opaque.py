@@ -61,6 +61,10 @@ def run_opaque(op: Opaque, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
             outputs = op.forward(inputs)
     tracked = tracked_operands(inputs, level) if state.grad_enabled else 0
     if tracked and op.differentiable_outputs:
+        if any(deeper(level, y._level) is not level for y in outputs if isinstance(y._level, Batching)):
+            raise RuntimeError(
+                f"{op.name}: inside `vmap` it gave a batch, but was given none. Pass it a batched tensor."
+            )
         OpaqueNode(op, tracked, [*inputs, *outputs])
     return outputs
 

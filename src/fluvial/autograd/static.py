@@ -31,7 +31,7 @@ def with_static_plans(function: F, label: str, otherwise: Callable[..., Any], fu
     def planned(*args: Any, **kwargs: Any) -> Any:
         if state.recorder is not None or state.transforms or state.observers:
             return otherwise(*args, **kwargs)
-        if state.kept_fused is not None and fused_name and is_decomposed(fused_name):
+        if (state.kept_fused is not None and is_decomposed(fused_name)) if fused_name else state.is_substituting:
             return otherwise(*args, **kwargs)
         key: list[Any] = [state.grad_enabled]
         tensors: list[Tensor] = []

@@ -19,6 +19,7 @@ from fluvial.autograd.retention import move_ownership
 from fluvial.compiler.tracing import TraceRecorder
 from fluvial.core import trees
 from fluvial.core.dispatch import View, data_of, refresh
+from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias, piece_of
 
 
@@ -57,13 +58,14 @@ def _record(
     for leaf in leaves:
         if not isinstance(leaf, (Tensor, *IMMUTABLE)) and hasattr(leaf, "__dict__"):
             recorder.note_condition(_TensorAttributes(leaf))
+    grad_enabled = state.grad_enabled
     try:
         with recorder.flushed_on_error():
             returned = function(*given[0], **given[1])
             recorder.note_sources([refresh(leaf) for leaf in trees.flatten(returned)[0] if isinstance(leaf, Tensor)])
             now, nesting = trees.flatten(given)
-            if nesting != structure or not all(map(operator.is_, now, leaves)):
-                recorder.forbid_replay()  # it changed a list or dict that it was given
+            if nesting != structure or not all(map(operator.is_, now, leaves)) or state.grad_enabled != grad_enabled:
+                recorder.forbid_replay()  # it changed a list or dict that it was given, or the grad mode
     finally:
         for argument, source in zip(arguments, recorder.sources):
             _hand_back(source.tensor, argument, recorder)

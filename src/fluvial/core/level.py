@@ -32,6 +32,8 @@ class Level:
     joins_outer_tape = False
     # Whether a tensor's meta and inner tensor are all there is to it, so that a compiled program can make one.
     can_be_staged = True
+    # Whether a tape outside it may follow what its own backward pass computes.
+    is_followed = False
 
     @contextlib.contextmanager
     def in_force(self) -> Iterator[None]:

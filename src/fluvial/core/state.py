@@ -18,6 +18,7 @@ class _State(threading.local):
     observers: tuple[Callable[[SavingNode], None], ...] = ()  # each is shown every new tape node
     run_node: Callable[..., Any] | None = None  # called in place of each node's `backward`, with the node first
     kept_fused: frozenset[str] | None = None  # under `decomposed`, the names of the fused ops that are exempt
+    is_substituting: bool = False  # inside `functional_call`, where static plans would read the wrong tensors
     in_inference_mode: bool = False
     transforms: tuple[Level, ...] = ()  # outermost first
 

@@ -63,6 +63,7 @@ class Tensor(BoundMethods):
     _inner: Any
     _grad: Tensor | None = None
     _tangent: Tensor | None = None  # of the dual tensor that wraps this handle
+    _is_piece_of_leaf = False  # made by `to_local`, on the memory of a global leaf
     _rewrites = 0  # how often a write has given it a new node, which its views must then follow
 
     @property

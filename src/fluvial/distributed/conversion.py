@@ -121,6 +121,8 @@ def _whole_shape(local: Meta, layout: Layout, compare: bool) -> Shape:
 def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
     """This rank's piece, on the same memory and without communication. It is empty outside the placement.
 
+    While the tape records, the piece of a tensor with a `grad_fn` is a copy.
+
     >>> flow.ones(2, placement=flow.placement.all("cpu"), sbp=flow.sbp.broadcast).to_local()
     tensor([1., 1.])
     """
@@ -128,6 +130,8 @@ def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
     index = layout.placement._index
     local = (0,) * max(len(whole), 1) if index is None else layout.piece(whole, index).shape
     piece = take_piece(in_layout(input, layout), attributes=(layout, whole, local))
+    if piece._node is not None and not copy:  # the tape could not follow a write from one tensor to the other
+        copy, piece._is_piece_of_leaf = not input.is_leaf, True
     return piece.clone() if copy else piece
 
 

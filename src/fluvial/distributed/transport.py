@@ -11,6 +11,7 @@ import functools
 import math
 import os
 import time
+import zlib
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
@@ -23,6 +24,7 @@ from fluvial.ir import dtypes
 Ranks: TypeAlias = tuple[int, ...]
 
 _SPIN_SECONDS, _NAP_SECONDS = 2e-3, 5e-5
+_IN_STEP = "Every rank must make the same calls on global tensors, even reads such as `item` and `print`."
 _DATA, _FAREWELL = 0, 1  # message tags
 
 # How often this rank has taken part in each kind of operation on tensors.
@@ -66,10 +68,7 @@ class Job:
             time.sleep(_NAP_SECONDS)
             for rank, begun in self._hear_farewells().items():
                 if rank in peers and begun is not None and begun[channel] < self.begun[channel]:
-                    raise RuntimeError(
-                        f"rank {get_rank()} is waiting for rank {rank}, which has finished. Every rank must make the"
-                        " same calls on global tensors, even those that only read them, such as `item` and `print`."
-                    )
+                    raise RuntimeError(f"rank {get_rank()} is waiting for rank {rank}, which has finished. {_IN_STEP}")
 
     def _hear_farewells(self) -> dict[int, Counter[Hashable] | None]:
         while message := self.control.improbe(tag=_FAREWELL):
@@ -103,12 +102,23 @@ def _addends(array: np.ndarray) -> tuple[np.ndarray, Any]:
     return np.asarray(array, wide, order="C"), job().mpi.LOR if array.dtype == bool else job().mpi.SUM
 
 
+def _agree(name: str, ranks: Ranks, whole: np.ndarray, *details: int) -> None:
+    """MPI would pair any two collectives, and give garbage. So first the ranks check that theirs are alike."""
+    facts = f"{name} of {whole.dtype}{list(details or whole.shape)}"
+    mark = zlib.crc32(facts.encode())
+    extremes = np.array([mark, -mark])
+    job().complete(job().group(ranks).Iallreduce(job().mpi.IN_PLACE, extremes, job().mpi.MAX), ranks, ranks)
+    if extremes[0] != -extremes[1]:
+        raise RuntimeError(f"rank {get_rank()} began the {facts}, but another rank began something else. {_IN_STEP}")
+
+
 def _collective(name: str, ranks: Ranks, request: Any) -> None:
     traffic[name] += 1
     job().complete(request, ranks, ranks)
 
 
 def all_reduce(ranks: Ranks, out: np.ndarray, x: np.ndarray) -> None:
+    _agree("all-reduce", ranks, x)
     addends, add = _addends(x)
     total = out if out.dtype == addends.dtype else np.empty_like(addends)
     _collective("all_reduce", ranks, job().group(ranks).Iallreduce(addends, total, add))
@@ -117,6 +127,7 @@ def all_reduce(ranks: Ranks, out: np.ndarray, x: np.ndarray) -> None:
 
 
 def reduce_scatter(ranks: Ranks, dim: int, out: np.ndarray, x: np.ndarray) -> None:
+    _agree("reduce-scatter", ranks, x)
     addends, add = _addends(np.moveaxis(x, dim, 0))
     parts = np.array_split(addends, len(ranks))
     total = np.empty_like(parts[ranks.index(get_rank())])
@@ -133,6 +144,7 @@ def _fill(parts: Sequence[np.ndarray], received: np.ndarray) -> None:
 
 
 def all_gather(ranks: Ranks, dim: int, out: np.ndarray, x: np.ndarray) -> None:
+    _agree("all-gather", ranks, out)
     parts, sent = np.array_split(out, len(ranks), dim), _bytes(x)
     lands_in_place = math.prod(out.shape[:dim]) == 1
     received = _bytes(out) if lands_in_place else np.empty(out.nbytes, np.uint8)
@@ -142,6 +154,7 @@ def all_gather(ranks: Ranks, dim: int, out: np.ndarray, x: np.ndarray) -> None:
 
 
 def all_to_all(ranks: Ranks, joined: int, cut: int, out: np.ndarray, x: np.ndarray) -> None:
+    _agree("all-to-all", ranks, x, x.shape[cut], out.shape[joined])
     outgoing, incoming = np.array_split(x, len(ranks), cut), np.array_split(out, len(ranks), joined)
     sent = np.concatenate([_bytes(part) for part in outgoing]), [part.nbytes for part in outgoing]
     received = np.empty(out.nbytes, np.uint8), [part.nbytes for part in incoming]
@@ -150,6 +163,7 @@ def all_to_all(ranks: Ranks, joined: int, cut: int, out: np.ndarray, x: np.ndarr
 
 
 def broadcast(ranks: Ranks, out: np.ndarray, x: np.ndarray) -> None:
+    _agree("broadcast", ranks, out)
     if get_rank() == ranks[0]:
         out[...] = x
     _collective("broadcast", ranks, job().group(ranks).Ibcast(_bytes(out)))

@@ -9,10 +9,13 @@ from typing import Any
 from fluvial.core import trees
 from fluvial.core.caches import PlanCache
 from fluvial.core.errors import error
+from fluvial.core.generator import default_generator
 from fluvial.core.level import Level, next_depth
 from fluvial.core.meta import meta_of
 from fluvial.core.primitive import Call
+from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, blank, wrapper
+from fluvial.distributed.randomness import bookmark
 from fluvial.primitives.creation import flat_indices
 from fluvial.primitives.joining import concatenate
 from fluvial.primitives.mutation import write
@@ -152,9 +155,13 @@ def vmap(
         if chunk_size is None or chunk_size >= size:
             results, _, nesting = run(batches)
             return trees.unflatten(nesting, results)
-        if randomness == "same":
-            raise NotImplementedError("vmap: chunks cannot share their random numbers. Leave chunk_size out.")
-        chunks = [run(dict(zip(batches, part))) for part in zip(*(x.split(chunk_size) for x in batches.values()))]
+        chunks, rewind = [], bookmark(default_generator)
+        for part in zip(*(x.split(chunk_size) for x in batches.values())):
+            if randomness == "same":
+                if state.recorder is not None:
+                    state.recorder.forbid_replay()  # a replay would draw again for each chunk
+                rewind()
+            chunks.append(run(dict(zip(batches, part))))
         _, dims, nesting = chunks[0]
         return trees.unflatten(nesting, map(_joined, zip(*(chunk[0] for chunk in chunks)), dims))
 

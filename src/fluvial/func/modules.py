@@ -34,7 +34,10 @@ def functional_call(
     if len(tensors) < sum(map(len, parts)):
         raise ValueError("functional_call: a name appears in more than one of the dicts. Give each once.")
     with module._substituted(tensors, tie_weights, strict):
-        return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+        result = module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+    if isinstance(given, dict):
+        given.update(tensors)
+    return result
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

@@ -81,15 +81,19 @@ def _push_forward(call: Call, primals: Sequence[Tensor], results: Sequence[Tenso
     saved = [primals[number] for number in rules.saved_operands] + [results[number] for number in rules.saved_results]
     is_real = not any(meta.dtype.is_complex for meta in call.operands)
     if isinstance(primitive, Elementwise) and (is_real or primitive.is_holomorphic):
-        return [_fitted(functools.reduce(operator.add, rules.each(given, saved)), call.result)]
+        return [_fitted(functools.reduce(operator.add, rules.each(given, saved)), call.result, given)]
     groups = primitive.linear_groups(call)
     if set().union(*groups) >= given.keys():
         return _through_linear(call, groups, primals, given)
     return _by_transposing(rules, saved, results, given)
 
 
-def _fitted(tangent: Tensor, meta: Meta) -> Tensor:
-    return (tangent if tangent.shape == meta.shape else tangent.expand(meta.shape)).to(meta.dtype)
+def _fitted(tangent: Tensor, meta: Meta, given: dict[int, Tensor]) -> Tensor:
+    """With the result's shape and dtype, and like the result on memory of its own."""
+    is_own = all(tangent._storage is not other._storage for other in given.values())
+    if is_own and (tangent.shape, tangent.dtype) == (meta.shape, meta.dtype):
+        return tangent
+    return copy_of(tangent.expand(meta.shape), meta.dtype, order_of(meta))
 
 
 def _through_linear(

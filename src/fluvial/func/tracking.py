@@ -24,7 +24,7 @@ class Transparent(Level):
 
     def __init__(self) -> None:
         self.depth = next_depth()
-        self._adopted: list[ref[Tensor]] = []
+        self._unwrapped_at_close: list[ref[Tensor]] = []
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Self]:
@@ -32,13 +32,17 @@ class Transparent(Level):
             with self.in_force():
                 yield self
         finally:
-            for adopted in self._adopted:
-                if (tensor := adopted()) is not None and tensor._level is self:
-                    alias(tensor._inner, tensor._inner._node, into=tensor)
+            for watched in self._unwrapped_at_close:
+                if (tensor := watched()) is not None and tensor._level is self:
+                    node, view = (tensor._node, tensor._view) if self.joins_outer_tape else (tensor._inner._node, None)
+                    alias(tensor._inner, node, into=tensor)._view = view
 
     def wrap(self, inner: Tensor) -> Tensor:
         meta = inner._meta
-        return wrapper(self, meta if meta.layout is None else meta.with_layout(None), inner)
+        wrapped = wrapper(self, meta if meta.layout is None else meta.with_layout(None), inner)
+        if self.joins_outer_tape:
+            self._unwrapped_at_close.append(ref(wrapped))
+        return wrapped
 
     def unwrap(self, tensor: Any) -> Any:
         return refresh(tensor)._inner if isinstance(tensor, Tensor) and refresh(tensor)._level is self else tensor
@@ -46,7 +50,7 @@ class Transparent(Level):
     def adopt(self, tensor: Tensor) -> None:
         node = tensor._node if self.joins_outer_tape else None
         alias(self.wrap(alias(tensor, tensor._node)), node, into=tensor)
-        self._adopted.append(ref(tensor))
+        self._unwrapped_at_close.append(ref(tensor))
 
     def unwrap_to_read(self, tensor: Tensor) -> Tensor:
         return tensor._inner
@@ -66,7 +70,6 @@ class Tracking(Transparent):
         super().__init__()
         # A transform differentiates even inside `no_grad`, but the tapes outside it stay off.
         self._outer_grad_enabled = state.grad_enabled
-        self.is_followed = False  # whether an outer tape follows any of its tensors
 
     def beneath(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function` as the levels outside this one should see it."""

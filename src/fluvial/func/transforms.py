@@ -108,9 +108,9 @@ def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) 
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         of_chosen, chosen = _of_arguments("grad", func, argnums, args, kwargs)
         value, pull_back, *aux = _vjp("grad", of_chosen, (chosen,), has_aux)
-        if not isinstance(value, Tensor) or value.ndim:
+        if not isinstance(value, Tensor) or value.ndim or value.dtype.is_complex:
             found = value._meta if isinstance(value, Tensor) else type(value).__name__
-            raise RuntimeError(f"grad: the function must return a 0-d tensor, but returned {found}. Use `jacrev`.")
+            raise RuntimeError(f"grad: the function must return a real 0-d tensor, but returned {found}. Use `jacrev`.")
         (gradient,) = pull_back(full_like(value, operand(1), attributes=(value.dtype, None)), retain_graph=False)
         return gradient, (value, *aux) if has_aux else value
 
@@ -160,14 +160,14 @@ def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, ha
     return _jvp("jvp", func, primals, tangents, strict, has_aux)
 
 
-def _check_real(name: str, tensors: Sequence[Tensor]) -> None:
+def check_real(name: str, tensors: Sequence[Tensor]) -> None:
     if any(tensor.dtype.is_complex for tensor in tensors):
         raise RuntimeError(f"{name}: complex tensors are not supported. Split them into real and imaginary parts.")
 
 
 def basis_of(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     """The rows of the identity over all the elements of `tensors`, as a batch for each of them."""
-    _check_real(name, tensors)
+    check_real(name, tensors)
     starts = list(itertools.accumulate((tensor.numel() for tensor in tensors), initial=0))
     grids = [blank_like(tensor, attributes=((starts[-1], *tensor.shape),)) for tensor in tensors]
     return [
@@ -198,7 +198,7 @@ def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk
         of_chosen, chosen = _of_arguments("jacrev", func, argnums, args, kwargs)
         output, pull_back, *aux = _vjp("jacrev", of_chosen, (chosen,), has_aux)
         outputs, structure = trees.flatten(output)
-        _check_real("jacrev", trees.flatten(chosen)[0])
+        check_real("jacrev", trees.flatten(chosen)[0])
         (rows,) = vmap(pull_back, chunk_size=chunk_size)(trees.unflatten(structure, basis_of("jacrev", outputs)))
         by_input, input_structure = trees.flatten(rows)
         by_output = zip(*(blocks_of(batch, 0, outputs) for batch in by_input))
@@ -225,11 +225,11 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
             return _jvp("jacfwd", of_chosen, (chosen,), (direction,), False, has_aux)[1:]
 
         basis = trees.unflatten(input_structure, basis_of("jacfwd", inputs))
-        columns, *aux = vmap(push_forward, out_dims=-1, randomness=randomness)(basis)
+        columns, *aux = vmap(push_forward, out_dims=(-1, None)[: 1 + has_aux], randomness=randomness)(basis)
         jacobian = trees.map_leaves(
             lambda batch: trees.unflatten(input_structure, blocks_of(batch, -1, inputs)), columns
         )
-        return (jacobian, trees.map_leaves(lambda copies: copies[..., 0], aux[0])) if has_aux else jacobian
+        return (jacobian, *aux) if has_aux else jacobian
 
     return differentiated
 

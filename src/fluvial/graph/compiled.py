@@ -13,6 +13,7 @@ from fluvial.autograd.static import with_static_plans
 from fluvial.compiler.recorder import Recorder
 from fluvial.core.state import state
 from fluvial.nn import Module
+from fluvial.nn.modules.changes import watch
 
 _LABEL = "Compiled"
 
@@ -34,7 +35,15 @@ def recorded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def replayed(function: Callable[..., Any]) -> Callable[..., Any]:
-    return with_static_plans(function, _LABEL, otherwise=recorded(function))
+    owner = getattr(function, "__self__", None)
+
+    @functools.wraps(function, updated=())
+    def watching(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(owner, Module):  # a method such as `forward` bypasses the module's own `__call__`
+            watch(owner)
+        return function(*args, **kwargs)
+
+    return with_static_plans(watching, _LABEL, otherwise=recorded(function))
 
 
 class CompiledModule(Module):

@@ -27,30 +27,30 @@ _DWARFS_ONE = 2.0**60  # unchanged by adding 1, and its square is still finite
 
 def tan(x: Value) -> Value:
     if x.dtype is float64:
-        return maths._libm("tan", x)
+        return maths.libm("tan", x)
     wide = x.to(float64)
     quarter_turns = kl.rint(wide * (2 / math.pi)) + 0.0  # never -0, so that r keeps the sign of a zero
-    r = kl.fma(quarter_turns, -maths._PI_LOW / 2, kl.fma(quarter_turns, -maths._PI_HIGH / 2, wide))
-    rise = (r * maths._polynomial(r * r, _TAN_NUMERATOR)).to(float32)
-    run = maths._polynomial(r * r, _TAN_DENOMINATOR).to(float32)
+    r = kl.fma(quarter_turns, -maths.PI_LOW / 2, kl.fma(quarter_turns, -maths.PI_HIGH / 2, wide))
+    rise = (r * maths.polynomial(r * r, _TAN_NUMERATOR)).to(float32)
+    run = maths.polynomial(r * r, _TAN_DENOMINATOR).to(float32)
     is_odd = _is_odd(quarter_turns.to(float32))
     result = kl.Variable(kl.select(is_odd, -run, rise) / kl.select(is_odd, rise, run))
-    is_huge = abs(x) > maths._SINE_LIMIT
+    is_huge = abs(x) > maths.SINE_LIMIT
     with kl.when(kl.any_lane(is_huge)):
-        result.value = kl.select(is_huge, maths._libm("tan", wide).to(float32), result.value)
+        result.value = kl.select(is_huge, maths.libm("tan", wide).to(float32), result.value)
     return result.value
 
 
 def asin(x: Value) -> Value:
     if x.dtype is float64:
-        return maths._libm("asin", x)
+        return maths.libm("asin", x)
     is_steep, angle = _reduced_asin(x)
     return kl.copysign(kl.select(is_steep, math.pi / 2 - angle, angle), x)
 
 
 def acos(x: Value) -> Value:
     if x.dtype is float64:
-        return maths._libm("acos", x)
+        return maths.libm("acos", x)
     is_steep, angle = _reduced_asin(x)
     return kl.select(is_steep, kl.select(x < 0.0, math.pi - angle, angle), math.pi / 2 - kl.copysign(angle, x))
 
@@ -61,20 +61,20 @@ def _reduced_asin(x: Value) -> tuple[Value, Value]:
     is_steep = size > 0.5
     square = kl.select(is_steep, 0.5 - 0.5 * size, x * x)
     t = kl.select(is_steep, kl.sqrt(square), size)
-    angle = kl.fma(t * square, maths._polynomial(square, _ASIN_SERIES), t)
+    angle = kl.fma(t * square, maths.polynomial(square, _ASIN_SERIES), t)
     return is_steep, kl.select(is_steep, 2.0 * angle, angle)
 
 
 def atan(x: Value) -> Value:
     if x.dtype is float64:
-        return maths._libm("atan", x)
+        return maths.libm("atan", x)
     return kl.copysign(_first_quadrant_angle(*unify(abs(x), 1.0)), x)
 
 
 def atan2(y: Value, x: Value) -> Value:
     y, x = unify(y, x)
     if x.dtype is float64:
-        return maths._libm("atan2", y, x)
+        return maths.libm("atan2", y, x)
     rise, run = abs(y), abs(x)
     angle = kl.select(rise == run, math.pi / 4, _first_quadrant_angle(rise, run))
     angle = kl.select((rise == 0.0) & (run == 0.0), 0.0, angle)
@@ -84,7 +84,7 @@ def atan2(y: Value, x: Value) -> Value:
 def _first_quadrant_angle(rise: Value, run: Value) -> Value:
     is_steep = rise > run
     t = kl.select(is_steep, run, rise) / kl.select(is_steep, rise, run)
-    angle = kl.fma(t * (t * t), maths._polynomial(t * t, _ATAN_SERIES), t)
+    angle = kl.fma(t * (t * t), maths.polynomial(t * t, _ATAN_SERIES), t)
     return kl.select(is_steep, math.pi / 2 - angle, angle)
 
 
@@ -102,7 +102,7 @@ def cosh(x: Value) -> Value:
 
 def _halved_if_huge(size: Value) -> tuple[Value, Value]:
     """The exponential overflows a little sooner than half of it does."""
-    is_huge = size > maths._FORMATS[size.dtype].bias * math.log(2)
+    is_huge = size > maths.FORMATS[size.dtype].bias * math.log(2)
     return is_huge, kl.select(is_huge, 0.5 * size, size)
 
 
@@ -130,15 +130,15 @@ def atanh(x: Value) -> Value:
 
 
 def exp2(x: Value) -> Value:
-    format = maths._FORMATS[x.dtype]
+    format = maths.FORMATS[x.dtype]
     vanishes = x < format.underflow / math.log(2)
     x = kl.minimum(format.bias + 1.0, kl.select(vanishes, 0.0, x))
     rounded = x + (format.rounder + 2 * format.bias)
     r = (x - (rounded - (format.rounder + 2 * format.bias))) * math.log(2)
     biased = rounded.bitcast(format.bits)
     half = biased >> 1
-    fraction = maths._polynomial(r, (1.0, 1.0, *format.expm1_series))
-    return kl.select(vanishes, 0.0, fraction * maths._power_of_two(half) * maths._power_of_two(biased - half))
+    fraction = maths.polynomial(r, (1.0, 1.0, *format.expm1_series))
+    return kl.select(vanishes, 0.0, fraction * maths.power_of_two(half) * maths.power_of_two(biased - half))
 
 
 def log2(x: Value) -> Value:
@@ -152,18 +152,18 @@ def log10(x: Value) -> Value:
 def _log_in_base(base: int, x: Value) -> Value:
     """Exact at the powers of `base`, since the parts are joined in the wider type."""
     if x.dtype is float64:
-        return maths._libm(f"log{base}", x)
+        return maths.libm(f"log{base}", x)
     is_small = x < 2.0**-64  # perhaps denormal
-    fraction, exponent = maths._split_exponent(kl.select(is_small, x * 2.0**64, x))
+    fraction, exponent = maths.split_exponent(kl.select(is_small, x * 2.0**64, x))
     whole = kl.select(is_small, exponent - 64.0, exponent).to(float64) * math.log(2, base)
-    rest = maths._log_of_parts(fraction, kl.constant(0.0, float32)).to(float64)
-    return maths._with_log_limits(x, kl.fma(rest, 1 / math.log(base), whole).to(float32))
+    rest = maths.log_of_parts(fraction, kl.constant(0.0, float32)).to(float64)
+    return maths.with_log_limits(x, kl.fma(rest, 1 / math.log(base), whole).to(float32))
 
 
 def hypot(a: Value, b: Value) -> Value:
     a, b = unify(a, b)
     if a.dtype is float64:
-        return maths._libm("hypot", a, b)
+        return maths.libm("hypot", a, b)
     x, y = a.to(float64), b.to(float64)
     return kl.select((abs(a) == math.inf) | (abs(b) == math.inf), math.inf, kl.sqrt(kl.fma(x, x, y * y)).to(float32))
 
@@ -175,15 +175,15 @@ def logaddexp(a: Value, b: Value) -> Value:
 
 def sinc(x: Value, order: int = 0) -> Value:
     """The derivative of that order of sin(πx) / πx."""
-    digits = maths._FORMATS[x.dtype].fraction_bits
+    digits = maths.FORMATS[x.dtype].fraction_bits
     wide = x.to(float64) if order else x
     # Taking out whole turns is exact, as long as it comes before the product with π.
     whole = kl.rint(wide)
     r, sign = wide - whole, kl.select(_is_odd(whole), kl.constant(-1.0, wide.dtype), 1.0)
     series = _sinc_series(0, 0.5, digits + 8 * bool(order))
     if not order:
-        return kl.select(x == 0.0, 1.0, sign * r / x * maths._polynomial(r * r, series))
-    sine, cosine = (math.pi * sign * t * maths._polynomial(t * t, series) for t in (r, 0.5 - abs(r)))
+        return kl.select(x == 0.0, 1.0, sign * r / x * maths.polynomial(r * r, series))
+    sine, cosine = (math.pi * sign * t * maths.polynomial(t * t, series) for t in (r, 0.5 - abs(r)))
     return sinc_derivative(wide, order, sine, cosine, kl.select, digits).to(x.dtype)
 
 

@@ -45,7 +45,7 @@ class _Format(NamedTuple):
         return -(self.bias + self.fraction_bits + 0.01) * math.log(2)
 
 
-_FORMATS = {
+FORMATS = {
     float32: _Format(
         int32,
         fraction_bits=23,
@@ -66,8 +66,8 @@ _FORMATS = {
     ),
 }
 _SINE_SERIES = (-0.1666666, 0.008333069, -0.00019809778, 2.6061032e-06)  # (sin(r) / r - 1) / r², for |r| ≤ π / 2
-_PI_HIGH, _PI_LOW = 1686629713 / 2**29, 1.2154201013012384e-10
-_SINE_LIMIT = 2.0**22  # up to here, multiples of _PI_HIGH are exact in float64
+PI_HIGH, PI_LOW = 1686629713 / 2**29, 1.2154201013012384e-10
+SINE_LIMIT = 2.0**22  # up to here, multiples of PI_HIGH are exact in float64
 _ERF_SPLIT, _ERF_LIMIT = 0.875, 4.0
 # erf(x) / x - 1 in powers of x² below the split, and log2(erfc(x)) in powers of x - split above it.
 _ERF_SERIES = (0.12837915, -0.37612507, 0.11281961, -0.026772091, 0.0050014723, -0.00060342613)
@@ -76,35 +76,35 @@ _EXP2_SERIES = (1.0, 0.693147, 0.24022247, 0.055507112, 0.009671294, 0.001326940
 
 
 def exp(x: Value) -> Value:
-    format = _FORMATS[x.dtype]
+    format = FORMATS[x.dtype]
     # Masked scores are common, and a product that underflows is very slow on Intel processors.
     vanishes = x < format.underflow
     r, biased = _reduce_by_ln2(kl.minimum(format.overflow, kl.select(vanishes, 0.0, x)), 2 * format.bias)
     # Two factors, since the power itself may be denormal or infinite.
     half = biased >> 1
-    result = _polynomial(r, (1.0, 1.0, *format.expm1_series)) * _power_of_two(half) * _power_of_two(biased - half)
+    result = polynomial(r, (1.0, 1.0, *format.expm1_series)) * power_of_two(half) * power_of_two(biased - half)
     return kl.select(vanishes, 0.0, result)
 
 
 def exp_nonpositive(x: Value) -> Value:
     """A cheaper `exp` for an `x` that is not much above zero. Results below the smallest normal number may be zero."""
-    format = _FORMATS[x.dtype]
+    format = FORMATS[x.dtype]
     r, biased = _reduce_by_ln2(kl.maximum(-format.bias * math.log(2), x), format.bias)
-    return _polynomial(r, (1.0, 1.0, *format.expm1_series)) * _power_of_two(biased)
+    return polynomial(r, (1.0, 1.0, *format.expm1_series)) * power_of_two(biased)
 
 
 def expm1(x: Value) -> Value:
-    format = _FORMATS[x.dtype]
+    format = FORMATS[x.dtype]
     # Halved, since the power may be infinite where the result is not.
     r, biased = _reduce_by_ln2(kl.minimum(format.overflow, kl.maximum(-40.0, x)), format.bias - 1)
-    half_power = _power_of_two(biased)
+    half_power = power_of_two(biased)
     result = 2.0 * kl.fma(half_power, _small_expm1(r), half_power - 0.5)
     return kl.select(abs(x) < 2.0**-60, x, result)
 
 
 def tanh(x: Value) -> Value:
-    r, biased = _reduce_by_ln2(2.0 * kl.minimum(20.0, abs(x)), _FORMATS[x.dtype].bias)
-    power = _power_of_two(biased)
+    r, biased = _reduce_by_ln2(2.0 * kl.minimum(20.0, abs(x)), FORMATS[x.dtype].bias)
+    power = power_of_two(biased)
     growth = kl.fma(power, _small_expm1(r), power - 1.0)
     return kl.copysign(growth / (growth + 2.0), x)
 
@@ -115,29 +115,29 @@ def sigmoid(x: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    format = _FORMATS[x.dtype]
+    format = FORMATS[x.dtype]
     is_denormal, lift = x < 2.0 ** (1 - format.bias), float(format.fraction_bits)
-    fraction, exponent = _split_exponent(kl.select(is_denormal, x * 2.0**lift, x))
-    return _with_log_limits(x, _log_of_parts(fraction, kl.select(is_denormal, exponent - lift, exponent)))
+    fraction, exponent = split_exponent(kl.select(is_denormal, x * 2.0**lift, x))
+    return with_log_limits(x, log_of_parts(fraction, kl.select(is_denormal, exponent - lift, exponent)))
 
 
 def log1p(x: Value) -> Value:
     rounded = 1.0 + x
     lost = (x - (rounded - 1.0)) / rounded
-    return kl.select(x == 0.0, x, _with_log_limits(rounded, _log_of_parts(*_split_exponent(rounded)) + lost))
+    return kl.select(x == 0.0, x, with_log_limits(rounded, log_of_parts(*split_exponent(rounded)) + lost))
 
 
 def pow(x: Value, y: Value) -> Value:
     x, y = unify(x, y)
     if x.dtype is float64:
-        return _libm("pow", x, y)
+        return libm("pow", x, y)
     # The logarithm's rounding error is multiplied by up to 100, so it needs the wider type.
     base = abs(x)
     wide = base.to(float64)
-    logarithm = _with_log_limits(wide, _log_of_parts(*_split_exponent(wide)))
-    r, biased = _reduce_by_ln2(kl.minimum(200.0, kl.maximum(-200.0, logarithm * y.to(float64))), _FORMATS[float64].bias)
-    series = (1.0, 1.0, *_FORMATS[float64].expm1_series[:7])
-    magnitude = (_polynomial(r, series) * _power_of_two(biased)).to(float32)
+    logarithm = with_log_limits(wide, log_of_parts(*split_exponent(wide)))
+    r, biased = _reduce_by_ln2(kl.minimum(200.0, kl.maximum(-200.0, logarithm * y.to(float64))), FORMATS[float64].bias)
+    series = (1.0, 1.0, *FORMATS[float64].expm1_series[:7])
+    magnitude = (polynomial(r, series) * power_of_two(biased)).to(float32)
     magnitude = kl.select((y == 0.0) | (x == 1.0) | ((base == 1.0) & (y == y)), 1.0, magnitude)
     is_whole = kl.rint(y) == y
     is_odd = is_whole & (kl.rint(0.5 * y) != 0.5 * y)
@@ -147,13 +147,13 @@ def pow(x: Value, y: Value) -> Value:
 
 def erf(x: Value) -> Value:
     if x.dtype is float64:
-        return _libm("erf", x)
-    format, size = _FORMATS[float32], abs(x)
-    near_zero = kl.fma(size, _polynomial(x * x, _ERF_SERIES), size)
-    log2_erfc = _polynomial(kl.minimum(_ERF_LIMIT, size) - _ERF_SPLIT, _LOG2_ERFC_SERIES)
+        return libm("erf", x)
+    format, size = FORMATS[float32], abs(x)
+    near_zero = kl.fma(size, polynomial(x * x, _ERF_SERIES), size)
+    log2_erfc = polynomial(kl.minimum(_ERF_LIMIT, size) - _ERF_SPLIT, _LOG2_ERFC_SERIES)
     rounded = log2_erfc + (format.rounder + format.bias)
     r = log2_erfc - (rounded - (format.rounder + format.bias))
-    near_one = kl.fma(-_polynomial(r, _EXP2_SERIES), _power_of_two(rounded.bitcast(int32)), 1.0)
+    near_one = kl.fma(-polynomial(r, _EXP2_SERIES), power_of_two(rounded.bitcast(int32)), 1.0)
     return kl.copysign(kl.select(size < _ERF_SPLIT, near_zero, near_one), x)
 
 
@@ -168,22 +168,22 @@ def cos(x: Value) -> Value:
 def _sine(name: str, x: Value, half_turns: float) -> Value:
     """sin(x + half_turns * π), which the C library calls `name`."""
     if x.dtype is float64:
-        return _libm(name, x)
+        return libm(name, x)
     # Near a multiple of π most bits cancel, so the reduction needs the wider type.
-    wide, rounder = x.to(float64), _FORMATS[float64].rounder
+    wide, rounder = x.to(float64), FORMATS[float64].rounder
     rounded = kl.fma(wide, 1 / math.pi, half_turns) + rounder if half_turns else kl.fma(wide, 1 / math.pi, rounder)
     multiple = rounded - rounder - half_turns
-    r = kl.fma(multiple, -_PI_LOW, kl.fma(multiple, -_PI_HIGH, wide))
+    r = kl.fma(multiple, -PI_LOW, kl.fma(multiple, -PI_HIGH, wide))
     r = (r.bitcast(int64) ^ (rounded.bitcast(int64) << 63)).bitcast(float64).to(float32)
     square = r * r
-    result = kl.Variable(kl.copysign(kl.fma(r, square * _polynomial(square, _SINE_SERIES), r), r))
-    is_huge = abs(x) > _SINE_LIMIT
+    result = kl.Variable(kl.copysign(kl.fma(r, square * polynomial(square, _SINE_SERIES), r), r))
+    is_huge = abs(x) > SINE_LIMIT
     with kl.when(kl.any_lane(is_huge)):
-        result.value = kl.select(is_huge, _libm(name, wide).to(float32), result.value)
+        result.value = kl.select(is_huge, libm(name, wide).to(float32), result.value)
     return result.value
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     result = kl.constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = kl.fma(result, x, coefficient)
@@ -192,45 +192,45 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def _reduce_by_ln2(x: Value, bias: int) -> tuple[Value, Value]:
     """Write x as r + n ln(2). Returns r, and an integer whose low bits are n + bias."""
-    format = _FORMATS[x.dtype]
+    format = FORMATS[x.dtype]
     rounded = kl.fma(x, 1 / math.log(2), format.rounder + bias)
     n = rounded - (format.rounder + bias)
     return kl.fma(n, -format.ln2_low, kl.fma(n, -format.ln2_high, x)), rounded.bitcast(format.bits)
 
 
-def _power_of_two(biased: Value) -> Value:
+def power_of_two(biased: Value) -> Value:
     dtype = float32 if biased.dtype is int32 else float64
-    return (biased << _FORMATS[dtype].fraction_bits).bitcast(dtype)
+    return (biased << FORMATS[dtype].fraction_bits).bitcast(dtype)
 
 
 def _small_expm1(r: Value) -> Value:
-    return kl.fma(r * r, _polynomial(r, _FORMATS[r.dtype].expm1_series), r)
+    return kl.fma(r * r, polynomial(r, FORMATS[r.dtype].expm1_series), r)
 
 
-def _split_exponent(x: Value) -> tuple[Value, Value]:
+def split_exponent(x: Value) -> tuple[Value, Value]:
     """Write a normal, positive x as (1 + fraction) 2^exponent, with 1 + fraction between √½ and √2."""
-    format = _FORMATS[x.dtype]
+    format = FORMATS[x.dtype]
     root_half = kl.constant(math.sqrt(0.5), x.dtype).bitcast(format.bits)
     distance = x.bitcast(format.bits) - root_half
     fraction = ((distance & ((1 << format.fraction_bits) - 1)) + root_half).bitcast(x.dtype) - 1.0
     return fraction, (distance >> format.fraction_bits).to(int32).to(x.dtype)
 
 
-def _log_of_parts(fraction: Value, exponent: Value) -> Value:
+def log_of_parts(fraction: Value, exponent: Value) -> Value:
     """log(1 + f) is 2 atanh(s) with s = f / (2 + f). As 2s = f - sf, rounding in s reaches only the small terms."""
-    format = _FORMATS[fraction.dtype]
+    format = FORMATS[fraction.dtype]
     s = fraction / (2.0 + fraction)
     square = s * s
-    shortfall = kl.fma(square, _polynomial(square, format.atanh_series), -fraction)
+    shortfall = kl.fma(square, polynomial(square, format.atanh_series), -fraction)
     return kl.fma(exponent, format.ln2_high, fraction + kl.fma(s, shortfall, exponent * format.ln2_low))
 
 
-def _with_log_limits(x: Value, logarithm: Value) -> Value:
+def with_log_limits(x: Value, logarithm: Value) -> Value:
     at_or_below_zero = kl.select(x == 0.0, kl.constant(-math.inf, x.dtype), math.nan)
     return kl.select(x > 0.0, kl.select(x < math.inf, logarithm, x), at_or_below_zero)
 
 
-def _libm(name: str, *args: Value) -> Value:
+def libm(name: str, *args: Value) -> Value:
     """Call the C library's float64 function on each lane."""
     result = kl.Variable(args[0])
     for lane in kl.loop(args[0].lanes):

@@ -1,8 +1,6 @@
 """Composites: the public functions on tensors, and the methods that are made from them."""
 
-import inspect as _inspect
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
+from fluvial.core.namespaces import publish as _publish
 from fluvial.ops.comparison import *
 from fluvial.ops.creation import *
 from fluvial.ops.data import *
@@ -20,5 +18,4 @@ from fluvial.ops.scans import *
 from fluvial.ops.shapes import *
 from fluvial.ops.trigonometry import *
 
-if not _TYPE_CHECKING:  # keeps the names of these files out of `fluvial`
-    __all__ = [name for name, value in globals().items() if name[0] != "_" and not _inspect.ismodule(value)]
+_publish(globals())

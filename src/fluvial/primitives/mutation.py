@@ -102,7 +102,7 @@ def _record_write(call: Call, operands: Sequence[Tensor], base: Tensor, level: L
 
 
 def _check_not_leaf(destination: Tensor, base: Tensor) -> None:
-    if base._node is not None and base._node.is_leaf:
+    if base._node is not None and (base._node.is_leaf or base._is_piece_of_leaf):
         what = "a leaf tensor" if destination._view is None or not destination._view.path else "a view of a leaf tensor"
         raise error(
             RuntimeError,

@@ -23,28 +23,34 @@ __all__ = ["checkpoint", "checkpoint_sequential"]
 class _Stretch:
     """One checkpointed call. The tape keeps numbers in place of its saved tensors."""
 
-    def __init__(self, function: Callable[..., Any], arguments: Any, preserve_rng_state: bool) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any], arguments: Any, preserve_rng_state: bool, context: Any) -> None:
+        self.function, self.context = function, context
         leaves, self.structure = trees.flatten(arguments)
         self.leaves = [alias(x, refresh(x)._node) if isinstance(x, Tensor) else x for x in leaves]
         self.versions = [(x, x._storage.version) for x in self.leaves if isinstance(x, Tensor)]
         self.rewind = bookmark(default_generator) if preserve_rng_state else None
-        self.count = 0
+        self.count, self.is_running = 0, True
         self.recomputed: dict[int, tuple[Tensor, int]] = {}
 
     def pack(self, tensor: Tensor) -> int:
+        self.recomputed[self.count] = alias(tensor), tensor._storage.version  # the function may take derivatives itself
         self.count += 1
         return self.count - 1
 
     def unpack(self, number: int) -> Tensor:
         if number not in self.recomputed:
             self._recompute()
-        return _unchanged(*self.recomputed.pop(number))
+        return _unchanged(*(self.recomputed[number] if self.is_running else self.recomputed.pop(number)))
 
     def _recompute(self) -> None:
         for tensor, version in self.versions:
             _unchanged(tensor, version)
         saved: list[tuple[Tensor, int]] = []
+
+        def keep(tensor: Tensor) -> tuple[Tensor, int]:
+            saved.append((alias(tensor), tensor._storage.version))
+            return saved[-1]
+
         args, kwargs = trees.unflatten(self.structure, self.leaves)
         with contextlib.ExitStack() as stack:
             # The backward pass may be batched, which the forward pass was not.
@@ -53,10 +59,7 @@ class _Stretch:
             if self.rewind is not None:
                 stack.callback(bookmark(default_generator))
                 self.rewind()
-            with (
-                enable_grad(),
-                saved_tensors_hooks(lambda x: saved.append((alias(x), x._storage.version)), self.unpack),
-            ):
+            with enable_grad(), saved_tensors_hooks(keep, lambda entry: entry[0]), self.context:
                 self.function(*args, **kwargs)
         if len(saved) != self.count:
             raise RuntimeError(
@@ -76,6 +79,10 @@ def checkpoint(
     function: Callable[..., Any],
     *args: Any,
     use_reentrant: bool | None = None,  # one method serves both, and does all that either does in PyTorch
+    context_fn: Callable[[], tuple[Any, Any]] | None = None,
+    determinism_check: str = "default",  # shapes are checked either way, since kernels rely on them
+    debug: bool = False,
+    early_stop: bool = True,  # it allows stopping early, and the function always runs to its end
     preserve_rng_state: bool = True,
     **kwargs: Any,
 ) -> Any:
@@ -87,11 +94,18 @@ def checkpoint(
     >>> flow.autograd.grad(checkpoint(flow.square, x), x)
     (tensor([6.]),)
     """
+    if debug or determinism_check not in ("default", "none"):
+        raise ValueError("checkpoint: debug=True is not supported, and determinism_check must be 'default' or 'none'.")
+    first_context, second_context = context_fn() if context_fn else (contextlib.nullcontext(),) * 2
     if not state.grad_enabled or state.transforms or state.recorder is not None:
-        return function(*args, **kwargs)
-    stretch = _Stretch(function, (args, kwargs), preserve_rng_state)
-    with saved_tensors_hooks(stretch.pack, stretch.unpack):
-        return function(*args, **kwargs)
+        with first_context:
+            return function(*args, **kwargs)
+    stretch = _Stretch(function, (args, kwargs), preserve_rng_state, second_context)
+    try:
+        with saved_tensors_hooks(stretch.pack, stretch.unpack), first_context:
+            return function(*args, **kwargs)
+    finally:
+        stretch.is_running, stretch.recomputed = False, {}
 
 
 def checkpoint_sequential(

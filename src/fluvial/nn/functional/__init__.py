@@ -1,5 +1,6 @@
 """The functions behind the layers."""
 
+from fluvial.core.namespaces import publish as _publish
 from fluvial.nn.functional.activations import *
 from fluvial.nn.functional.attention import *
 from fluvial.nn.functional.convolution import *
@@ -8,3 +9,5 @@ from fluvial.nn.functional.losses import *
 from fluvial.nn.functional.normalization import *
 from fluvial.nn.functional.padding import *
 from fluvial.nn.functional.pooling import *
+
+_publish(globals())

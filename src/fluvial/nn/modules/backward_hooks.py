@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fluvial.autograd.function import Function, FunctionCtx
 from fluvial.core.tensor import Tensor
+from fluvial.primitives.mutation import is_tracked
 
 if TYPE_CHECKING:
     from fluvial.nn.modules.module import Module
@@ -33,7 +34,7 @@ class _Tap(Function):
 def _tapped(values: Sequence[Any], on_gradients: Callable[[Gradients], Gradients]) -> tuple[Any, ...] | None:
     """`values`, whose gradients pass through `on_gradients` together. None if none of them has one."""
     count = len(values)
-    places = [place for place, value in enumerate(values) if isinstance(value, Tensor) and value.requires_grad]
+    places = [place for place, value in enumerate(values) if isinstance(value, Tensor) and is_tracked(value)]
     if not places:
         return None
 

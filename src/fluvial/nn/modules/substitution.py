@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
-from fluvial.nn.modules.changes import note_change
 
 if TYPE_CHECKING:
     from fluvial.nn.modules.module import Module
@@ -22,7 +21,7 @@ def _put(owner: Module, key: str, value: Any) -> None:
 
 
 @contextlib.contextmanager
-def substituted(module: Module, tensors: Mapping[str, Tensor], tie_weights: bool, strict: bool) -> Iterator[None]:
+def substituted(module: Module, tensors: dict[str, Tensor], tie_weights: bool, strict: bool) -> Iterator[None]:
     own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
     wanted = dict(tensors)
     if tie_weights:
@@ -36,22 +35,22 @@ def substituted(module: Module, tensors: Mapping[str, Tensor], tie_weights: bool
         raise RuntimeError(f"functional_call: missing keys {missing}, and unexpected keys {unexpected}.")
 
     absent = object()
-    replaced: list[tuple[Module, str, Any, int]] = []
+    replaced: dict[tuple[Module, str], tuple[str, Any]] = {}
+    was_substituting, state.is_substituting = state.is_substituting, True
     try:
         for name, tensor in wanted.items():
             if tensor is not None and not isinstance(tensor, Tensor):
                 raise TypeError(f"functional_call: {name!r} must be a tensor, but is {type(tensor).__name__}.")
             path, _, key = name.rpartition(".")
             owner = module.get_submodule(path)
-            replaced.append((owner, key, vars(owner).get(key, absent), owner._revision))
+            replaced.setdefault((owner, key), (name, vars(owner).get(key, absent)))
             _put(owner, key, tensor)
-            if state.recorder is None:  # the module's own static plans hold its own tensors; a trace sees the swap
-                note_change(owner)
         yield
     finally:
-        for owner, key, original, revision in reversed(replaced):
+        state.is_substituting = was_substituting
+        for (owner, key), (name, original) in replaced.items():
+            if name in tensors:
+                tensors[name] = vars(owner)[key]  # the module may have assigned it another
             _put(owner, key, original)
             if original is absent:
                 del vars(owner)[key]
-            note_change(owner, of_mode=True)
-            vars(owner)["_revision"] = revision
