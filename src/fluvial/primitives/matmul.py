@@ -64,6 +64,8 @@ class MatMul(Primitive):
 
     def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:
         a, b, *bias = aligned(operands, batched, call.result.ndim)
+        if call.operands[0].shape[-1] == 1 and not bias:  # per-example gradients: as a product of elements, it fuses
+            return a * b
         return self(a, b, *bias) if any(batched[:2]) else self(a, b) + bias[0]
 
     def vjp_a(self, grad: Tensor, b: Tensor, call: Call) -> Tensor:

@@ -34,7 +34,7 @@ SAMPLE_LENGTH = 300
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--text", metavar="FILE", help="the text to learn from (default: Python's language reference)")
-    add("--steps", type=_count, default=1000, help="how many steps to train for (default: %(default)s)")
+    add("--steps", type=_count, default=800, help="how many steps to train for (default: %(default)s)")
     add("--seed", type=_count, default=0, help="seeds the weights, the batches and dropout (default: %(default)s)")
     add("--parallel", choices=ParallelPlan.KINDS, default="none", help="how the ranks of a launched job share the work")
     add("--eager", action="store_true", help="run op by op, instead of as a compiled graph")
