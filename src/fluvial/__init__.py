@@ -50,4 +50,8 @@ half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128
 preserve_format, contiguous_format, channels_last, channels_last_3d = memory_format
 
-_publish(globals(), "autograd", "compiler", "env", "func", "linalg", "nn", "optim", "sbp", "utils")
+_publish(
+    globals(),
+    *("amp", "autograd", "compiler", "distributions", "env", "fft", "func", "linalg", "nn", "optim", "sbp", "signal"),
+    *("special", "testing", "utils"),
+)

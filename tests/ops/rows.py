@@ -131,6 +131,13 @@ def _constant(library, value):
     return getattr(library, repr(value).removeprefix("fluvial.")) if is_named else value
 
 
+NAMESPACES = "", "F", "Tensor", "fft", "linalg", "signal.windows", "special"
+
+
+def namespace(library, name):
+    return functools.reduce(getattr, filter(None, name.replace("F", "nn.functional").split(".")), library)
+
+
 class Op:
     """A row. `name` is "add", "F.linear" or "Tensor.repeat"; a function's method, `name_` and `out=` come with it.
 
@@ -151,10 +158,7 @@ class Op:
         self.owner, _, self.short_name = name.rpartition(".")
 
     def function(self, library):
-        owner = {"": library, "F": library.nn.functional, "Tensor": library.Tensor, "linalg": library.linalg}[
-            self.owner
-        ]
-        found = getattr(owner, self.short_name)
+        found = getattr(namespace(library, self.owner), self.short_name)
         return found if callable(found) else lambda tensor: getattr(tensor, self.short_name)
 
     def bound(self, sample, library=flow):
@@ -163,7 +167,8 @@ class Op:
     @functools.cached_property
     def in_place_name(self):
         name = f"__i{self.short_name[2:]}" if self.short_name.startswith("__") else f"{self.short_name}_"
-        return name if self.owner != "F" and hasattr(flow.Tensor, name) and hasattr(torch.Tensor, name) else None
+        exists = hasattr(flow.Tensor, name) and hasattr(torch.Tensor, name)
+        return name if self.owner in ("", "Tensor") and exists else None
 
     def __repr__(self):
         return self.name

@@ -7,18 +7,10 @@ import torch
 
 import fluvial as flow
 from tests.ops.checks import for_ops, leaves, noting
-from tests.ops.table import OPS
+from tests.ops.rows import NAMESPACES, namespace
+from tests.ops.table import NOT_OPS, OPS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-# They compute nothing from a tensor's values, or have tests of their own.
-NOT_OPS = """
-    can_cast compile from_numpy get_default_dtype get_num_threads get_rng_state initial_seed is_anomaly_enabled
-    is_grad_enabled is_inference_mode_enabled load manual_seed promote_types result_type save seed set_default_dtype
-    set_num_threads set_printoptions set_rng_state to_global vmap Tensor.backward Tensor.cuda Tensor.data_ptr
-    Tensor.numpy Tensor.register_hook Tensor.register_post_accumulate_grad_hook Tensor.requires_grad_
-    Tensor.retain_grad Tensor.to_global Tensor.to_local Tensor.untyped_storage
-"""
 
 
 def raised_by(op, sample, library):
@@ -56,7 +48,7 @@ def test_unsupported_options_are_refused(op):
 
 
 def test_every_public_op_has_a_row():
-    owners = {"": flow, "F.": flow.nn.functional, "linalg.": flow.linalg, "Tensor.": flow.Tensor}
+    owners = {f"{name}.".lstrip("."): namespace(flow, name) for name in NAMESPACES}
     public = {
         prefix + name
         for prefix, owner in owners.items()
@@ -66,4 +58,4 @@ def test_every_public_op_has_a_row():
     covered = {op.name for op in OPS} | {f"Tensor.{op.name}" for op in OPS}
     covered |= {f"Tensor.{op.in_place_name}" for op in OPS}
     covered |= {f"linalg.{op.name}" for op in OPS if getattr(flow.linalg, op.name, None) is op.function(flow)}
-    assert sorted(public - covered - set(NOT_OPS.split())) == []
+    assert sorted(public - covered - NOT_OPS) == []

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fluvial.autograd.nodes import SavingNode
     from fluvial.compiler.recorder import Recorder
     from fluvial.core.level import Level
+    from fluvial.ir.dtypes import dtype as DType
 
 
 class _State(threading.local):
@@ -20,6 +21,7 @@ class _State(threading.local):
     kept_fused: frozenset[str] | None = None  # under `decomposed`, the names of the fused ops that are exempt
     is_substituting: bool = False  # inside `functional_call`, where static plans would read the wrong tensors
     in_inference_mode: bool = False
+    autocast: tuple[tuple[str, DType], ...] = ()  # each type of device for which it is on, with its dtype
     transforms: tuple[Level, ...] = ()  # outermost first
 
 

@@ -20,10 +20,10 @@ from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.distributed.randomness import keys_for
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.arrays.shapes import cat
 from fluvial.ops.creation import Options, made, shape_of
 from fluvial.ops.forms import op, with_out
 from fluvial.ops.limits import finfo, iinfo
-from fluvial.ops.shapes import cat
 from fluvial.primitives.creation import flat_indices, uniform
 from fluvial.primitives.methods.conversion import MemoryFormat
 from fluvial.primitives.mutation import write

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fluvial.autograd.static import fused
 from fluvial.core.tensor import Tensor
-from fluvial.ops.reductions import widened
+from fluvial.ops.arrays.reductions import widened
 from fluvial.optim.optimizer import Group, Params
 from fluvial.optim.replayable import ReplayableOptimizer
 

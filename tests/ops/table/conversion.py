@@ -32,3 +32,11 @@ OPS = [
           reads_values=True),
     Op("Tensor.__contains__", call(exactly([[1, 0], [0, 0]]), 1), call(exactly([0]), exactly(1)), reads_values=True),
 ]  # fmt: skip
+
+NOT_OPS = """
+    can_cast compile from_numpy get_default_dtype get_num_threads get_rng_state initial_seed is_anomaly_enabled
+    is_grad_enabled is_inference_mode_enabled load manual_seed promote_types result_type save seed set_default_dtype
+    set_num_threads set_printoptions set_rng_state to_global vmap Tensor.backward Tensor.cuda Tensor.data_ptr
+    Tensor.numpy Tensor.register_hook Tensor.register_post_accumulate_grad_hook Tensor.requires_grad_
+    Tensor.retain_grad Tensor.to_global Tensor.to_local Tensor.untyped_storage
+"""

@@ -10,7 +10,7 @@ from fluvial.autograd.static import fused
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops.reductions import check_inexact, widened
+from fluvial.ops.arrays.reductions import check_inexact, widened
 from fluvial.primitives.mutation import update
 from fluvial.primitives.transcendental import logaddexp
 

@@ -10,7 +10,7 @@ from fluvial.core.meta import broadcast_shapes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.nn.functional.layers import dropout
-from fluvial.ops.reductions import peak_of, widened
+from fluvial.ops.arrays.reductions import peak_of, widened
 from fluvial.primitives.attention import attention, scores
 from fluvial.primitives.logic import choose
 from fluvial.primitives.matmul import check_same_dtype

@@ -7,9 +7,9 @@ from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.indexing import as_indices
+from fluvial.ops.arrays.indexing import as_indices
+from fluvial.ops.arrays.reductions import check_inexact
 from fluvial.ops.random import draw
-from fluvial.ops.reductions import check_inexact
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.indexing import checked, gather
 from fluvial.primitives.logic import choose

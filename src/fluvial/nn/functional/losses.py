@@ -10,7 +10,7 @@ from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.reductions import check_inexact, peak_of, widened
+from fluvial.ops.arrays.reductions import check_inexact, peak_of, widened
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.indexing import checked
 from fluvial.primitives.logic import choose

@@ -9,7 +9,7 @@ from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.reductions import check_inexact, widened
+from fluvial.ops.arrays.reductions import check_inexact, widened
 from fluvial.primitives.methods.conversion import formatted_like
 
 __all__ = ["batch_norm", "layer_norm"]

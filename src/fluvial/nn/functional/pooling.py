@@ -14,8 +14,8 @@ from fluvial.ir import dtypes
 from fluvial.ir.window import Window
 from fluvial.nn.functional.windows import Ints, as_batch, output_size, per_dimension, unbatched_like
 from fluvial.ops import div
+from fluvial.ops.arrays.reductions import check_inexact, widened
 from fluvial.ops.creation import shaped_like
-from fluvial.ops.reductions import check_inexact, widened
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.methods.conversion import formatted_like
 from fluvial.primitives.pooling import max_pool, window_sum

@@ -14,8 +14,8 @@ from fluvial.core.promotion import promote_types
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.sbp import broadcast
 from fluvial.ir import dtypes
+from fluvial.ops.arrays.reductions import widened
 from fluvial.ops.linalg.norms import vector_norm
-from fluvial.ops.reductions import widened
 
 Tensors = Tensor | Iterable[Tensor]
 

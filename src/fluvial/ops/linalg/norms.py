@@ -13,10 +13,10 @@ from fluvial.core.promotion import promote_types
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.arrays.reductions import Dims, check_inexact, reduced_dims, widened
 from fluvial.ops.creation import checked_dtype
 from fluvial.ops.forms import with_numpy_names, with_out
 from fluvial.ops.linalg.factorizations import svdvals
-from fluvial.ops.reductions import Dims, check_inexact, reduced_dims, widened
 from fluvial.primitives.creation import copy_of
 from fluvial.primitives.logic import choose
 from fluvial.primitives.reductions import max_, min_, sum_over

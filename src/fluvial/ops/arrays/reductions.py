@@ -13,10 +13,10 @@ from fluvial.core.meta import Meta, checked_dim
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops.comparison import truth
 from fluvial.ops.creation import checked_dtype
-from fluvial.ops.elementwise import maximum, minimum
 from fluvial.ops.forms import op
+from fluvial.ops.maths.comparison import truth
+from fluvial.ops.maths.elementwise import maximum, minimum
 from fluvial.primitives.creation import flat_indices, indices_along
 from fluvial.primitives.logic import choose
 from fluvial.primitives.reductions import Reduction, max_, min_, sum_

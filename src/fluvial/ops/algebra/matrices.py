@@ -5,10 +5,10 @@ from __future__ import annotations
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim, checked_sizes
 from fluvial.core.tensor import Tensor, method, tensor_argument
-from fluvial.ops.elementwise import conj
+from fluvial.ops.arrays.shapes import movedim
 from fluvial.ops.forms import op
 from fluvial.ops.linalg import factorizations
-from fluvial.ops.shapes import movedim
+from fluvial.ops.maths.elementwise import conj
 from fluvial.primitives import diagonals
 
 __all__ = ["adjoint", "det", "diag_embed", "diagonal", "inverse", "slogdet"]

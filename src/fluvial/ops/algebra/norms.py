@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from fluvial.core.errors import published
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.arrays.reductions import Dims
 from fluvial.ops.linalg.norms import matrix_norm, vector_norm
-from fluvial.ops.reductions import Dims
 
 __all__ = ["norm"]
 

@@ -9,9 +9,9 @@ from fluvial.core.promotion import common_dtype
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
-from fluvial.ops.comparison import ge, le
 from fluvial.ops.data import result_type, tensor
 from fluvial.ops.forms import op, pointwise, synonym, unary_op
+from fluvial.ops.maths.comparison import ge, le
 from fluvial.primitives import arithmetic, transcendental
 from fluvial.primitives.logic import choose
 from fluvial.primitives.matmul import check_same_dtype

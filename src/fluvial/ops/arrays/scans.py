@@ -7,9 +7,9 @@ from fluvial.core.meta import checked_dim
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.arrays.reductions import widened
 from fluvial.ops.creation import checked_dtype
 from fluvial.ops.forms import op, with_numpy_names
-from fluvial.ops.reductions import widened
 from fluvial.primitives.mutation import update
 from fluvial.primitives.scans import Scan, cumulative_product, cumulative_sum, product
 

@@ -1,0 +1,54 @@
+"""What an op does to its arguments' dtypes under `autocast`. Ops that say nothing are left alone."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from fluvial.core.errors import published
+from fluvial.core.state import state
+from fluvial.core.tensor import Tensor
+from fluvial.ir import dtypes
+from fluvial.ir.dtypes import dtype as DType
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def converted(value: Any, targets: dict[str, DType]) -> Any:
+    """`value`, with its floating tensors in the dtype that `targets` has for their device. Float64 is left alone."""
+    if type(value) in (tuple, list):
+        return type(value)(converted(item, targets) for item in value)
+    if isinstance(value, Tensor) and value.dtype.is_floating_point and value.dtype is not dtypes.float64:
+        return value.to(targets.get(value.device.type, value.dtype))
+    return value
+
+
+def call_converted(function: Callable[..., Any], dtype: DType | None, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call `function` with arguments in `dtype`, or else in autocast's. The ops inside it then cast nothing."""
+    active = state.autocast
+    targets = {device: dtype or low for device, low in active}
+    state.autocast = ()
+    try:
+        return function(*converted(args, targets), **{key: converted(kwargs[key], targets) for key in kwargs})
+    finally:
+        state.autocast = active
+
+
+def _casting(function: F, dtype: DType | None) -> F:
+    @functools.wraps(function)
+    def casting(*args: Any, **kwargs: Any) -> Any:
+        return call_converted(function, dtype, args, kwargs) if state.autocast else function(*args, **kwargs)
+
+    published(casting, function.__name__)
+    return cast(F, casting)
+
+
+def autocast_low(function: F) -> F:
+    """For products and convolutions, which are safe in 16 bits."""
+    return _casting(function, None)
+
+
+def autocast_float32(function: F) -> F:
+    """For losses, factorizations and other ops that need range or precision."""
+    return _casting(function, dtypes.float32)

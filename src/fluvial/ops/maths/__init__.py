@@ -1,0 +1,8 @@
+"""Functions of each element."""
+
+from fluvial.core.namespaces import publish as _publish
+from fluvial.ops.maths.comparison import *
+from fluvial.ops.maths.elementwise import *
+from fluvial.ops.maths.trigonometry import *
+
+_publish(globals())
