@@ -2,6 +2,7 @@
 
 from fluvial.core.namespaces import publish as _publish
 from fluvial.ops.maths.comparison import *
+from fluvial.ops.maths.complex_numbers import *
 from fluvial.ops.maths.elementwise import *
 from fluvial.ops.maths.trigonometry import *
 
