@@ -68,6 +68,7 @@ class CpuBackend:
     max_pool = _for_floats(pooling.plan_max_pool, numpy_pooling.max_pool, outputs=2)
     window_sum = _for_floats(pooling.plan_window_sum, numpy_pooling.window_sum)
     window_spread = _for_floats(pooling.plan_window_spread, numpy_pooling.window_spread)
+    resample = _for_floats(pooling.plan_resample, numpy_pooling.resample)
 
     def loops(self, nest: LoopNest) -> list[Step]:
         if self.generates_code and loops.is_native(host().target, nest):

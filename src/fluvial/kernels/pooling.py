@@ -1,4 +1,4 @@
-"""Maxima and sums over sliding windows.
+"""Maxima, sums and weighted sums over windows.
 
 A task copies a band of a few channels into scratch, channels last, and pools it there with one channel in each lane.
 So every layout and every window runs on whole vectors. An input that already lies that way is read in place.
@@ -15,10 +15,12 @@ import numpy as np
 
 from fluvial.ir import dtypes
 from fluvial.ir import language as kl
+from fluvial.ir.dtypes import dtype as DType
 from fluvial.ir.steps import Operand, Step, Table
 from fluvial.ir.target import Target
 from fluvial.ir.window import Window
 from fluvial.kernels.boxes import BoxMatrix, box, even_stride, outer_loop, read_block, write_block
+from fluvial.kernels.filters import Filter, bins, taps
 from fluvial.kernels.tile import Matrix, either
 
 _CHANNEL_BYTES = 64
@@ -37,11 +39,13 @@ class _Reach(NamedTuple):
     # For each output, the least input that it or a later one reads, and the end of what it or an earlier one reads.
     starts: np.ndarray
     stops: np.ndarray
+    weights: Sequence[Table | int] = ()  # if there are any: a row for each output, and the length of a row
 
 
-def plan_max_pool(target: Target, out: Operand, indices: Operand, x: Operand, window: Window) -> list[Step]:
-    """`indices` are flat within the spatial dims. The first maximum wins, or else the last NaN."""
-    return _plan(target, [out, indices], x, list(map(_forward, x.shape[2:], out.shape[2:], *window)))
+def plan_max_pool(target: Target, out: Operand, indices: Operand, x: Operand, window: Window | None) -> list[Step]:
+    """`indices` are flat within the spatial dims. The first maximum wins, or else the last NaN. No window: adaptive."""
+    sizes = x.shape[2:], out.shape[2:]
+    return _plan(target, [out, indices], x, list(map(_forward, *sizes, *window) if window else map(_adaptive, *sizes)))
 
 
 def plan_window_sum(target: Target, out: Operand, x: Operand, window: Window) -> list[Step]:
@@ -51,6 +55,21 @@ def plan_window_sum(target: Target, out: Operand, x: Operand, window: Window) ->
 def plan_window_spread(target: Target, out: Operand, grad: Operand, window: Window) -> list[Step]:
     """The transpose of `plan_window_sum`: each element of `out` sums `grad` over the windows that cover it."""
     return _plan(target, [out], grad, list(map(_backward, out.shape[2:], grad.shape[2:], *window)))
+
+
+def plan_resample(target: Target, out: Operand, x: Operand, filters: Sequence[Filter]) -> list[Step]:
+    return _plan(target, [out], x, [_weighted(filter, size, x.dtype) for filter, size in zip(filters, x.shape[2:])])
+
+
+def _adaptive(inputs: int, outputs: int) -> _Reach:
+    starts, stops = bins(inputs, outputs)
+    return _reach(starts, stops - 1, 1, inputs)
+
+
+def _weighted(filter: Filter, inputs: int, dtype: DType) -> _Reach:
+    first, count, weights = taps(filter, dtype)
+    words = np.pad(weights.ravel(), (0, weights.size % 2)).view(np.int64)
+    return _reach(first, first + count - 1, 1, inputs)._replace(weights=(Table(words), weights.shape[1]))
 
 
 @functools.lru_cache(256)
@@ -107,7 +126,7 @@ def _plan(target: Target, outputs: list[Operand], x: Operand, reaches: Sequence[
             [operand, box(zip(operand.shape[2:], operand.strides[2:])), *layout]
             for operand, layout in zip((x, *outputs), layouts)
         ],
-        [[reach.pairs, reach.step, size, count] for reach, size, count in zip(reaches, sizes, out_sizes)],
+        [[reach.pairs, reach.step, *counts, *reach.weights] for reach, *counts in zip(reaches, sizes, out_sizes)],
         Table(np.stack([starts, heights], 1).ravel()),
         [items, items_per_task, channels, depth, len(tops), band],
         [pitch, staged, pooled, pixel_stride or 0],
@@ -124,6 +143,7 @@ class _Span(NamedTuple):
     first: kl.Value
     length: kl.Value
     step: kl.Value
+    weights: kl.Pointer | None
 
 
 class _Vectors(NamedTuple):
@@ -173,7 +193,7 @@ def _pool(
         source = either(staged_size > 0, staged, Matrix(x.start, pixel_stride).skip(origin * row))
 
         done = kl.Variable(0)
-        for spans in _windows(dims, top, bottom, origin):
+        for spans in _windows(dims, dtype, top, bottom, origin):
             for column in outer_loop(0, columns, width):
                 vectors = _Vectors(Matrix(source.start + column, source.row_stride), lanes)
                 results = _maximum(vectors, spans, origin * row) if len(pooled) == 2 else [_sum(vectors, spans)]
@@ -186,13 +206,14 @@ def _pool(
 
 
 def _windows(
-    dims: Sequence[list], start: kl.Value | int, stop: kl.Value, origin: kl.Value | int = 0
+    dims: Sequence[list], dtype: DType, start: kl.Value | int, stop: kl.Value, origin: kl.Value | int = 0
 ) -> Iterator[list[_Span]]:
-    (pairs, step, _, _), *inner = dims
+    (pairs, step, _, _, *weighted), *inner = dims
     stride = math.prod(dim[2] for dim in inner)
     for output in outer_loop(start, stop):
-        span = _Span((pairs[2 * output] - origin) * stride, pairs[2 * output + 1], step * stride)
-        for rest in _windows(inner, 0, inner[0][3]) if inner else [[]]:
+        weights = weighted[0].cast(dtype) + output * weighted[1] if weighted else None
+        span = _Span((pairs[2 * output] - origin) * stride, pairs[2 * output + 1], step * stride, weights)
+        for rest in _windows(inner, dtype, 0, inner[0][3]) if inner else [[]]:
             yield [span, *rest]
 
 
@@ -206,9 +227,13 @@ def _taps(spans: Sequence[_Span], pixel: kl.Value | int = 0) -> Iterator[kl.Valu
 def _sum(source: _Vectors, spans: Sequence[_Span], pixel: kl.Value | int = 0) -> list[kl.Value]:
     """Each line is summed on its own, which keeps the rounding error of a large window small."""
     totals = source.variables(kl.constant(0, source.pixels.start.dtype))
-    for here in _taps(spans[:1], pixel):
-        for total, vector in zip(totals, _sum(source, spans[1:], here) if spans[1:] else source.load(here)):
-            total.value += vector
+    span, *inner = spans
+    for tap in kl.loop(span.length):
+        here = span.first + pixel + tap * span.step
+        for total, vector in zip(totals, _sum(source, inner, here) if inner else source.load(here)):
+            total.value = (
+                total.value + vector if span.weights is None else kl.fma(vector, span.weights[tap], total.value)
+            )
     return [total.value for total in totals]
 
 

@@ -1,4 +1,4 @@
-"""Pooling over sliding windows of [batch, channels, *spatial]. `spatial` is always the result's size."""
+"""Pooling and resizing of [batch, channels, *spatial]. `spatial` is always the result's size."""
 
 from __future__ import annotations
 
@@ -12,15 +12,13 @@ from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.ir.steps import Operand, Step
 from fluvial.ir.window import Window
+from fluvial.kernels.filters import Filter
 from fluvial.primitives.convolution import Sizes, image_like
 from fluvial.primitives.indexing import scattered
-from fluvial.primitives.joining import labels_except
+from fluvial.primitives.joining import labels_except, zeroing
 
 
 class _Pooling(Primitive):
-    def infer(self, x: Meta, *, window: Window, spatial: Sizes) -> Any:
-        return image_like((*x.shape[:2], *spatial), x)
-
     def labels(self, call: Call) -> Labels:
         return labels_except(call, *range(2 - call.result.ndim, 0))
 
@@ -33,14 +31,16 @@ class _Pooling(Primitive):
 
 
 class MaxPool(_Pooling):
+    """With no `window`, it is adaptive: the windows are whatever covers the input."""
+
     result_names = ("out", "indices")
 
-    def infer(self, x: Meta, *, window: Window, spatial: Sizes) -> Any:
-        out = super().infer(x, window=window, spatial=spatial)
+    def infer(self, x: Meta, *, window: Window | None, spatial: Sizes) -> tuple[Meta, Meta]:
+        out = image_like((*x.shape[:2], *spatial), x)
         return out, meta_of(out.shape, dtypes.int64, out.device, out.strides)
 
-    def lower(self, backend: CpuBackend, *arrays: Operand, window: Window, spatial: Sizes) -> list[Step]:
-        return backend.max_pool(*arrays, window)
+    def lower(self, backend: CpuBackend, *arrays: Operand, window: Window | None, spatial: Sizes) -> list[Step]:
+        return backend.max_pool(*arrays, window) if arrays[0].numel else []
 
     def vjp_x(self, grad: Sequence[Tensor], indices: Tensor, call: Call) -> Tensor:
         (x,) = call.operands
@@ -51,6 +51,9 @@ class MaxPool(_Pooling):
 class WindowSum(_Pooling):
     linear_in = (("x",),)
 
+    def infer(self, x: Meta, *, window: Window, spatial: Sizes) -> Meta:
+        return image_like((*x.shape[:2], *spatial), x)
+
     def lower(self, backend: CpuBackend, *arrays: Operand, window: Window, spatial: Sizes) -> list[Step]:
         return backend.window_sum(*arrays, window)
 
@@ -58,10 +61,8 @@ class WindowSum(_Pooling):
         return window_spread(grad, attributes=(window, call.operands[0].shape[2:]))
 
 
-class WindowSpread(_Pooling):
+class WindowSpread(WindowSum):
     """The transpose of `WindowSum`: each element is added to all of its window."""
-
-    linear_in = (("x",),)
 
     def lower(self, backend: CpuBackend, *arrays: Operand, window: Window, spatial: Sizes) -> list[Step]:
         return backend.window_spread(*arrays, window)
@@ -70,4 +71,19 @@ class WindowSpread(_Pooling):
         return window_sum(grad, attributes=(window, call.operands[0].shape[2:]))
 
 
-max_pool, window_sum, window_spread = MaxPool(), WindowSum(), WindowSpread()
+class Resample(_Pooling):
+    """Applies one sparse matrix along each spatial dimension."""
+
+    linear_in = (("x",),)
+
+    def infer(self, x: Meta, *, filters: tuple[Filter, ...]) -> Meta:
+        return image_like((*x.shape[:2], *(filter.size for filter in filters)), x)
+
+    def lower(self, backend: CpuBackend, out: Operand, x: Operand, *, filters: tuple[Filter, ...]) -> list[Step]:
+        return backend.resample(out, x, filters) if out.numel and x.numel else backend.loops(zeroing(out))
+
+    def vjp_x(self, grad: Tensor, filters: tuple[Filter, ...]) -> Tensor:
+        return resample(grad, attributes=(tuple(filter.transposed() for filter in filters),))
+
+
+max_pool, window_sum, window_spread, resample = MaxPool(), WindowSum(), WindowSpread(), Resample()

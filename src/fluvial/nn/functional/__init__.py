@@ -9,5 +9,8 @@ from fluvial.nn.functional.losses import *
 from fluvial.nn.functional.normalization import *
 from fluvial.nn.functional.padding import *
 from fluvial.nn.functional.pooling import *
+from fluvial.nn.functional.rearranging import *
+from fluvial.nn.functional.resizing import *
+from fluvial.nn.functional.warping import *
 
 _publish(globals())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, tensor_argument
@@ -36,23 +37,43 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     if len(counts) % 2 or len(counts) > 2 * ndim:
         raise error(RuntimeError, f"expected pairs, for at most {ndim} dimensions, but got {list(counts)}.")
     if mode != "constant":
-        if mode not in _COPYING_MODES or not counts or ndim - len(counts) // 2 not in (1, 2):
+        if mode not in tuple(_COPYING_MODES) or not counts or ndim - len(counts) // 2 not in (1, 2):
             raise error(
-                NotImplementedError,
+                RuntimeError if ndim == len(counts) // 2 else NotImplementedError,
                 f"expected mode 'constant', or one of {list(_COPYING_MODES)} with a pair for each dimension after the"
                 f" channels, but got {mode!r} with {list(counts)} for {list(input.shape)}.",
             )
         if value:
             raise error(RuntimeError, f"mode {mode!r} takes no `value`. Leave it out.")
+    # PyTorch's autocast widens these.
+    is_widened = mode == "replicate" or (mode == "reflect" and len(counts) < 6)
+    return (_padded_in_float32 if is_widened else _padded)(input, counts, mode, value)
+
+
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0) -> Tensor:
+    """`nn.functional.pad` with a constant.
+
+    >>> constant_pad_nd(flow.ones(1), (1, 1), 5)
+    tensor([5., 1., 5.])
+    """
+    return _pad(input, pad, value=value)
+
+
+def _padded(input: Tensor, counts: tuple[int, ...], mode: str, value: float | None) -> Tensor:
     result = input
     for back, (before, after) in enumerate(zip(counts[::2], counts[1::2]), 1):
         if result.shape[-back] + before + after < (mode != "constant"):
             raise error(RuntimeError, f"{list(counts)} crops away all of a tensor of shape {list(input.shape)}.")
+        if not before and not after and result.shape[-back]:
+            continue
         if mode == "constant":
             result = _with_constant(result, -back, before, after, 0 if value is None else value)
         else:
             result = _with_copies(result, -back, before, after, mode)
-    return formatted_like(result, input) if counts else input.clone()
+    return input.clone() if result is input else formatted_like(result, input)
+
+
+_pad, _padded_in_float32 = pad, autocast_float32(_padded)
 
 
 def _cropped(x: Tensor, dim: int, before: int, after: int) -> Tensor:

@@ -2,10 +2,13 @@
 
 from fluvial.nn.modules.activation import *
 from fluvial.nn.modules.attention import *
+from fluvial.nn.modules.batchnorm import *
 from fluvial.nn.modules.container import *
 from fluvial.nn.modules.conv import *
 from fluvial.nn.modules.linear import *
 from fluvial.nn.modules.loss import *
 from fluvial.nn.modules.module import *
 from fluvial.nn.modules.normalization import *
+from fluvial.nn.modules.padding import *
 from fluvial.nn.modules.pooling import *
+from fluvial.nn.modules.resizing import *
