@@ -173,6 +173,11 @@ def logaddexp(a: Value, b: Value) -> Value:
     return kl.maximum(a, b) + maths.log1p(maths.exp(-gap))
 
 
+def logaddexp2(a: Value, b: Value) -> Value:
+    gap = kl.select(a == b, 0.0, abs(a - b))
+    return kl.maximum(a, b) + kl.select(a == b, 1.0, maths.log1p(exp2(-gap)) * math.log2(math.e))
+
+
 def sinc(x: Value, order: int = 0) -> Value:
     """The derivative of that order of sin(πx) / πx."""
     digits = maths.FORMATS[x.dtype].fraction_bits

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta
-from fluvial.core.primitive import Call
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.ir import language as kl
 from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ir.nest import Formula, Require
 from fluvial.ir.values import Value
 from fluvial.primitives.creation import zeros_like
 from fluvial.primitives.logic import choose
-from fluvial.primitives.loop import Body
 from fluvial.primitives.pointwise import NUMERIC, REAL, Binary, Pointwise, Unary
 
 _ORDERED_NUMBERS = Kind.INTEGER, Kind.FLOAT
@@ -137,6 +134,20 @@ class Floor(Stepwise):
         return kl.floor(x) if x.dtype.is_floating_point else x
 
 
+class Ceil(Stepwise):
+    reference = np.ceil
+
+    def native(self, x: Value) -> Value:
+        return kl.ceil(x) if x.dtype.is_floating_point else x
+
+
+class Round(Stepwise):
+    reference = np.round
+
+    def native(self, x: Value) -> Value:
+        return kl.rint(x) if x.dtype.is_floating_point else x
+
+
 class Truncate(Stepwise):
     reference = np.trunc
 
@@ -204,68 +215,7 @@ class ShareIfLess(Pointwise):
         return share_if_less(grad, a, b)
 
 
-_IS_NONZERO = Formula("is_nonzero", lambda x: x != 0, lambda x: x != 0)
-
-
-class FlooredDivision(Binary):
-    """Integers divide natively, and refuse a zero divisor. Floats need `fmod` to be exact, so they go to NumPy."""
-
-    accepts = _ORDERED_NUMBERS
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.for_floats = Formula(self.name, None, self.reference)
-
-    def divide(self, a: Value, b: Value) -> tuple[Value, Value]:
-        # Dividing by zero, or the least integer by -1, would trap.
-        negates = (b < 0) & (b == -1)
-        safe = kl.select((b == 0) | negates, 1, b)
-        quotient, rest = kl.select(negates, -a, a // safe), a % safe
-        overshot = (rest != 0) & ((rest < 0) != (b < 0))
-        return kl.select(overshot, quotient - 1, quotient), kl.select(overshot, rest + b, rest)
-
-    def emit(self, call: Call, body: Body, *args: int) -> int:
-        dtype = call.result.dtype
-        a, b = self.converted(call, body, args)
-        if dtype.is_floating_point:
-            return body.apply(self.for_floats, (a, b), dtype)
-        checked = body.add(Require(b, body.apply(_IS_NONZERO, (b,), dtypes.bool)), dtype)
-        return body.apply(self.formula, (a, checked), dtype)
-
-    def explain_failure(self, call: Call) -> Callable[[int], Exception] | None:
-        return None if call.result.dtype.is_floating_point else _division_by_zero
-
-
-def _division_by_zero(divisor: int) -> Exception:
-    return error(RuntimeError, "ZeroDivisionError: an integer divisor is 0. Convert to floats to get inf or nan.")
-
-
-class FloorDivide(FlooredDivision):
-    reference = np.floor_divide
-
-    def native(self, a: Value, b: Value) -> Value:
-        return self.divide(a, b)[0]
-
-    def vjp_a(self, grad: Tensor) -> Tensor:
-        return zeros_like(grad)
-
-    vjp_b = vjp_a
-
-
-class Remainder(FlooredDivision):
-    reference = np.remainder
-
-    def native(self, a: Value, b: Value) -> Value:
-        return self.divide(a, b)[1]
-
-    def vjp_a(self, grad: Tensor) -> Tensor:
-        return grad
-
-    def vjp_b(self, grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return -grad * (a // b)
-
-
 add, subtract, multiply, divide, negate = Add(), Subtract(), Multiply(), Divide(), Negate()
 conjugate, absolute, sign, floor, truncate, relu = Conjugate(), Abs(), Sign(), Floor(), Truncate(), Relu()
 minimum, maximum, share_if_less = Minimum(), Maximum(), ShareIfLess()
-floor_divide, remainder = FloorDivide(), Remainder()
+ceil, nearest = Ceil(), Round()

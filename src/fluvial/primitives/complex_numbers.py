@@ -69,7 +69,6 @@ class Complex(Binary):
 
     accepts = (Kind.FLOAT,)
     linear_in = (("a", "b"),)
-    native: Any = None
 
     def result_dtype(self, promoted: DType) -> DType:
         return complex_of(promoted)

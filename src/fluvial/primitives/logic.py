@@ -15,6 +15,7 @@ from fluvial.ir import dtypes
 from fluvial.ir import language as kl
 from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.ir.values import Value
 from fluvial.primitives.pointwise import BITS, REAL, Binary, Pointwise, Unary
 
 
@@ -71,6 +72,34 @@ class Not(Unary):
         return super().promote(operands)
 
 
+class Shift(Binary):
+    """A count that is negative, or beyond the width, shifts every bit out, where C would leave it undefined."""
+
+    accepts = (Kind.INTEGER,)
+
+    def limited(self, count: Value) -> tuple[Value, Value]:
+        """Whether `count` is in range; and itself, or else the greatest that is."""
+        last = 8 * count.dtype.itemsize - 1
+        is_in_range = (count >= 0) & (count <= last)
+        return is_in_range, kl.select(is_in_range, count, last)
+
+
+class ShiftLeft(Shift):
+    reference = np.left_shift
+
+    def native(self, a: Value, b: Value) -> Value:
+        is_in_range, count = self.limited(b)
+        return kl.select(is_in_range, a << count, 0)
+
+
+class ShiftRight(Shift):
+    reference = np.right_shift
+
+    def native(self, a: Value, b: Value) -> Value:
+        is_in_range, count = self.limited(b)
+        return kl.select(is_in_range, a >> count, a >> count >> 1)
+
+
 class Where(Pointwise):
     operand_names = ("condition", "a", "b")
     linear_in = (("a", "b"),)
@@ -92,6 +121,7 @@ class Where(Pointwise):
 
 equal, not_equal, less, less_equal = Equal(), NotEqual(), Less(), LessEqual()
 and_, or_, xor, not_, where = And(), Or(), Xor(), Not(), Where()
+shift_left, shift_right = ShiftLeft(), ShiftRight()
 
 
 def choose(condition: Tensor, a: Any, b: Any) -> Tensor:

@@ -59,9 +59,9 @@ class Elementwise(LoopPrimitive):
 
 
 class Pointwise(Elementwise):
-    """A formula of promoted operands: `native` in the kernel language, and `reference` in NumPy."""
+    """A formula of promoted operands: `reference` in NumPy, and unless it is rare, `native` in the kernel language."""
 
-    native: Callable[..., Value]
+    native: Callable[..., Value] | None = None
     reference: Callable[..., Any]
     accepts: tuple[Kind, ...] = tuple(Kind)
     promotes_to_float = False

@@ -91,14 +91,32 @@ class Log10(FloatFunction):
 
 
 class LogAddExp(Binary):
-    accepts = (Kind.FLOAT,)
-    native, reference = staticmethod(derived_maths.logaddexp), np.logaddexp
+    accepts = Kind.FLOAT, Kind.COMPLEX
+    native = staticmethod(derived_maths.logaddexp)
+
+    def reference(self, a: np.ndarray, b: np.ndarray) -> Any:
+        if a.dtype.kind != "c":
+            return np.logaddexp(a, b)
+        low, high = np.where(a.real < b.real, a, b), np.where(a.real < b.real, b, a)
+        at_infinity = np.where(low.real < 0, high, np.log(np.exp(a) + np.exp(b)))
+        return np.where(np.isinf(low.real), at_infinity, high + np.log1p(np.exp(low - high)))
 
     def vjp_a(self, grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
         return grad * _share(a, b)
 
     def vjp_b(self, grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
         return grad * _share(b, a)
+
+
+class LogAddExp2(Binary):
+    accepts = (Kind.FLOAT,)
+    native, reference = staticmethod(derived_maths.logaddexp2), np.logaddexp2
+
+    def vjp_a(self, grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return grad * _share(a * math.log(2), b * math.log(2))
+
+    def vjp_b(self, grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return self.vjp_a(grad, b, a)
 
 
 def _share(a: Tensor, b: Tensor) -> Tensor:
@@ -176,5 +194,5 @@ class Power(Binary):
 
 
 sqrt, rsqrt, exp, expm1, log, log1p = Sqrt(), Rsqrt(), Exp(), Expm1(), Log(), Log1p()
-exp2, log2, log10, logaddexp = Exp2(), Log2(), Log10(), LogAddExp()
+exp2, log2, log10, logaddexp, logaddexp2 = Exp2(), Log2(), Log10(), LogAddExp(), LogAddExp2()
 tanh, sigmoid, erf, sin, cos, power = Tanh(), Sigmoid(), Erf(), Sin(), Cos(), Power()

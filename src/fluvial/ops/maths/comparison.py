@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from fluvial.core.errors import error, published
 from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.forms import pointwise, with_out
+from fluvial.ops.forms import pointwise, synonym, with_out
+from fluvial.ops.maths.arguments import real_number
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.logic import choose
 from fluvial.primitives.methods.conversion import checked_fill
 
 __all__ = [
-    "allclose", "eq", "equal", "ge", "gt", "isclose", "isfinite", "isinf", "isnan", "le", "logical_and", "logical_not",
-    "logical_or", "lt", "masked_fill", "ne", "tril", "triu", "where",
+    "allclose", "eq", "equal", "fill", "ge", "greater", "greater_equal", "gt", "isclose", "isfinite", "isinf", "isnan",
+    "le", "less", "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "masked_fill", "ne",
+    "not_equal", "tril", "triu", "where",
 ]  # fmt: skip
 
 
@@ -35,6 +38,8 @@ def _comparison(name: str, symbol: str, result: str) -> Callable[..., Tensor]:
 eq, ne = _comparison("eq", "==", "False"), _comparison("ne", "!=", "True")
 lt, le = _comparison("lt", "<", "True"), _comparison("le", "<=", "True")
 gt, ge = _comparison("gt", ">", "False"), _comparison("ge", ">=", "False")
+not_equal, less, less_equal = synonym(ne, "not_equal"), synonym(lt, "less"), synonym(le, "less_equal")
+greater, greater_equal = synonym(gt, "greater"), synonym(ge, "greater_equal")
 
 
 def truth(input: Tensor) -> Tensor:
@@ -69,6 +74,16 @@ def logical_or(input: Tensor, other: Tensor) -> Tensor:
     tensor([False,  True])
     """
     return truth(input) | truth(other)
+
+
+@pointwise()
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    """Where just one of the two is not zero.
+
+    >>> logical_xor(flow.tensor([0, 2]), flow.tensor(1))
+    tensor([ True, False])
+    """
+    return truth(input) ^ truth(other)
 
 
 @method
@@ -110,7 +125,8 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
     """
     if tensor_argument(input).dtype is not tensor_argument(other).dtype:
         raise error(RuntimeError, f"{input.dtype} does not match {other.dtype}. Convert one with `to`.")
-    if rtol < 0 or atol < 0:
+    rtol, atol = real_number("rtol", rtol), real_number("atol", atol)
+    if not (rtol >= 0 and atol >= 0):
         raise error(RuntimeError, f"rtol and atol cannot be negative, but got {rtol} and {atol}.")
     a, b = input.detach() * 1.0, other.detach() * 1.0
     close = (input == other) | (isfinite(b) & (abs(a - b) <= atol + rtol * abs(b)))
@@ -138,12 +154,14 @@ def equal(input: Tensor, other: Tensor) -> bool:
 
 
 @with_out
-def where(condition: Tensor, input: Tensor | complex, other: Tensor | complex) -> Tensor:
-    """`input` where `condition` holds, and `other` elsewhere.
+def where(condition: Tensor, input: Tensor | complex | None = None, other: Tensor | complex | None = None) -> Any:
+    """`input` where `condition` holds, and `other` elsewhere. With neither, the indices at which it holds.
 
     >>> where(flow.tensor([True, False]), 1.0, 0)
     tensor([1., 0.])
     """
+    if input is None and other is None:
+        return truth(condition).nonzero(as_tuple=True)
     result = choose(condition, input, other)
     for value in input, other:
         if type(value) is int:
@@ -172,12 +190,25 @@ def masked_fill(input: Tensor, mask: Tensor, value: Tensor | complex) -> Tensor:
     >>> masked_fill(flow.arange(2), flow.tensor([True, False]), 9)
     tensor([9, 1])
     """
+    return _filled(input, mask, value).contiguous()
+
+
+def fill(input: Tensor, value: Tensor | complex) -> Tensor:
+    """A tensor like `input`, with every element `value`.
+
+    >>> fill(flow.arange(2), 9)
+    tensor([9, 9])
+    """
+    return _filled(input, operand(True), value)
+
+
+def _filled(input: Tensor, mask: Tensor, value: Tensor | complex) -> Tensor:
     dtype = tensor_argument(input).dtype
     if isinstance(value, Tensor) and value.ndim:
         raise error(RuntimeError, f"`value` must be a number or a 0-d tensor, but is {list(value.shape)}. Use `where`.")
     if not isinstance(value, Tensor) or (value.is_complex() and not dtype.is_complex):
         value = checked_fill(value, dtype)
-    return choose(mask, value.to(dtype), input).contiguous()
+    return choose(mask, value.to(dtype), input)
 
 
 def _above(diagonal: int, input: Tensor) -> Tensor:

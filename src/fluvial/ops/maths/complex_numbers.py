@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
@@ -31,6 +32,7 @@ def view_as_real(input: Tensor) -> Tensor:
     return as_real(input)
 
 
+@autocast_float32
 def view_as_complex(input: Tensor) -> Tensor:
     """A view of the pairs along the last dimension as complex numbers.
 
@@ -100,6 +102,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
 
 
 @with_out
+@autocast_float32
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """The complex numbers with these magnitudes and angles.
 

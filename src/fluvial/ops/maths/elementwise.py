@@ -6,22 +6,22 @@ from typing import Any
 
 from fluvial.core.errors import error
 from fluvial.core.promotion import common_dtype
-from fluvial.core.tensor import Tensor, operand, tensor_argument
+from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
 from fluvial.ops.data import result_type, tensor
-from fluvial.ops.forms import op, pointwise, synonym, unary_op
-from fluvial.ops.maths.comparison import ge, le
-from fluvial.primitives import arithmetic, transcendental
+from fluvial.ops.forms import op, pointwise, synonym, unary_op, with_out
+from fluvial.ops.maths.arguments import operands
+from fluvial.primitives import arithmetic, division, transcendental
 from fluvial.primitives.logic import choose
 from fluvial.primitives.matmul import check_same_dtype
-from fluvial.primitives.methods.conversion import checked_fill
+from fluvial.primitives.mutation import update
 
 __all__ = [
-    "abs", "add", "addcdiv", "addcmul", "ceil", "clamp", "clamp_max", "clamp_min", "clip", "conj", "div", "erf", "exp",
-    "exp2", "expm1", "floor", "floor_divide", "lerp", "log", "log1p", "log2", "log10", "logaddexp", "maximum",
-    "minimum", "mul", "neg", "pow", "reciprocal", "relu", "remainder", "rsqrt", "sigmoid", "sign", "sqrt", "square",
-    "sub", "trunc",
+    "abs", "absolute", "add", "addcdiv", "addcmul", "conj", "div", "divide", "exp", "exp2", "expm1", "float_power",
+    "floor_divide", "lerp", "log", "log1p", "log2", "log10", "logaddexp", "logaddexp2", "maximum", "minimum", "mul",
+    "multiply", "neg", "negative", "positive", "pow", "reciprocal", "relu", "rsqrt", "rsub", "sigmoid", "sign", "sqrt",
+    "square", "sub", "subtract", "true_divide",
 ]  # fmt: skip
 
 _function = unary_op(__name__)
@@ -29,8 +29,6 @@ _function = unary_op(__name__)
 abs = _function("abs", arithmetic.absolute, "The magnitude", "-2", "2")
 neg = _function("neg", arithmetic.negate, "The negative", "-2", "2")
 sign = _function("sign", arithmetic.sign, "The sign", "-2, 0", "-1,  0")
-floor = _function("floor", arithmetic.floor, "The floor", "-1.5", "-2.")
-trunc = _function("trunc", arithmetic.truncate, "The whole part", "-1.5", "-1.")
 relu = _function("relu", arithmetic.relu, "The positive part", "-1, 2", "0, 2")
 sqrt = _function("sqrt", transcendental.sqrt, "The square root", "4", "2.")
 rsqrt = _function("rsqrt", transcendental.rsqrt, "The reciprocal square root", "4", "0.5000")
@@ -42,7 +40,6 @@ exp2 = _function("exp2", transcendental.exp2, "2 to the power", "3", "8.")
 log2 = _function("log2", transcendental.log2, "The logarithm in base 2", "8", "3.")
 log10 = _function("log10", transcendental.log10, "The logarithm in base 10", "1000", "3.")
 sigmoid = _function("sigmoid", transcendental.sigmoid, "The logistic function", "0", "0.5000")
-erf = _function("erf", transcendental.erf, "The error function", "1", "0.8427")
 
 
 def _tensors(input: Any, other: Any) -> tuple[Tensor, Tensor]:
@@ -51,12 +48,6 @@ def _tensors(input: Any, other: Any) -> tuple[Tensor, Tensor]:
     if a._meta.is_number and b._meta.is_number:
         a = tensor(input)
     return a, b
-
-
-def _check_has_tensor(input: Any, other: Any) -> None:
-    a, b = operand(input), operand(other)
-    if a is not input and b is not other:
-        raise error(TypeError, f"expected at least one tensor, but got {input} and {other}.")
 
 
 def _scaled(other: Tensor, alpha: Any, input: Tensor) -> Tensor:
@@ -90,6 +81,28 @@ def sub(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1)
     return a - _scaled(b, alpha, a)
 
 
+@with_out
+def rsub(input: Tensor, other: Tensor | complex, *, alpha: complex = 1) -> Tensor:
+    """`other - alpha * input`.
+
+    >>> rsub(flow.tensor([1, 2]), 5, alpha=2)
+    tensor([3, 1])
+    """
+    tensor_argument(input)
+    return sub(other, input, alpha=alpha)
+
+
+@method
+def positive(input: Tensor) -> Tensor:
+    """`+input`, which is the tensor itself.
+
+    >>> positive(flow.tensor([-1]))
+    tensor([-1])
+    """
+    tensor_argument(input)
+    return +input
+
+
 @pointwise(arithmetic.multiply)
 def mul(input: Tensor | complex, other: Tensor | complex) -> Tensor:
     """`input * other`.
@@ -116,9 +129,23 @@ def div(input: Tensor | complex, other: Tensor | complex, *, rounding_mode: str 
         raise error(RuntimeError, f"rounding_mode must be None, 'trunc' or 'floor', but got {rounding_mode!r}.")
     dtype = result_type(a, b)
     if dtypes.is_inexact(dtype):
-        return trunc(a / b)
+        return arithmetic.truncate(a / b)
     a, b = a.to(dtype), b.to(dtype)
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
+
+
+@pointwise(arithmetic.divide)
+def true_divide(input: Tensor | complex, other: Tensor | complex) -> Tensor:
+    """`input / other`.
+
+    >>> true_divide(flow.tensor([1]), 2)
+    tensor([0.5000])
+    """
+    return div(input, other)
+
+
+absolute, negative = synonym(abs, "absolute"), synonym(neg, "negative")
+subtract, multiply, divide = synonym(sub, "subtract"), synonym(mul, "multiply"), synonym(div, "divide")
 
 
 @pointwise()
@@ -128,18 +155,7 @@ def floor_divide(input: Tensor | float, other: Tensor | float) -> Tensor:
     >>> floor_divide(flow.tensor([-7]), 2)
     tensor([-4])
     """
-    return arithmetic.floor_divide(*_tensors(input, other))
-
-
-@pointwise()
-def remainder(input: Tensor | float, other: Tensor | float) -> Tensor:
-    """`input % other`, which has the sign of `other`.
-
-    >>> remainder(flow.tensor([-7]), 2)
-    tensor([1])
-    """
-    _check_has_tensor(input, other)
-    return operand(input) % other
+    return division.floor_divide(*_tensors(input, other))
 
 
 @pointwise()
@@ -149,8 +165,30 @@ def pow(input: Tensor | complex, exponent: Tensor | complex) -> Tensor:
     >>> pow(2, flow.tensor([3]))
     tensor([8])
     """
-    _check_has_tensor(input, exponent)
-    return operand(input) ** exponent
+    return operands(input, exponent)[0] ** exponent
+
+
+@op
+def float_power(input: Tensor | complex, exponent: Tensor | complex) -> Tensor:
+    """`input ** exponent`, in float64 or complex128.
+
+    >>> float_power(flow.tensor([2]), -1)
+    tensor([0.5000], dtype=fluvial.float64)
+    """
+    dtype = _widest(*operands(input, exponent))
+    return pow(*(x.to(dtype) if isinstance(x, Tensor) else x for x in (input, exponent)))
+
+
+def _widest(a: Tensor, b: Tensor) -> dtypes.dtype:
+    return dtypes.complex128 if a.dtype.is_complex or b.dtype.is_complex else dtypes.float64
+
+
+@method
+def float_power_(input: Tensor, exponent: Tensor | complex) -> Tensor:
+    """`float_power`, in place. The tensor must have the result's dtype already."""
+    if input.dtype is not (dtype := _widest(input, operand(exponent))):
+        raise error(RuntimeError, f"a result of {dtype} cannot be stored in {input.dtype}. Use `float_power`.")
+    return update(float_power, input, exponent)
 
 
 @pointwise()
@@ -172,16 +210,6 @@ def reciprocal(input: Tensor) -> Tensor:
     """
     tensor_argument(input)
     return 1 / input
-
-
-@pointwise()
-def ceil(input: Tensor) -> Tensor:
-    """The ceiling of each element.
-
-    >>> ceil(flow.tensor([-1.5]))
-    tensor([-1.])
-    """
-    return -floor(neg(input))
 
 
 @op
@@ -206,6 +234,16 @@ def logaddexp(input: Tensor, other: Tensor) -> Tensor:
 
 
 @op
+def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    """`log2(2**input + 2**other)`, without overflow.
+
+    >>> logaddexp2(flow.tensor([1000.0]), flow.tensor([1000.0]))
+    tensor([1001.])
+    """
+    return transcendental.logaddexp2(input, other)
+
+
+@op
 def minimum(input: Tensor, other: Tensor) -> Tensor:
     """The smaller of each pair, or NaN if either is. At a tie, each gets half of the gradient.
 
@@ -223,50 +261,6 @@ def maximum(input: Tensor, other: Tensor) -> Tensor:
     tensor([2.5000, 5.0000])
     """
     return arithmetic.maximum(input, other)
-
-
-@pointwise()
-def clamp(input: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
-    """Limit each element to [min, max]. An element that lies on a bound keeps its gradient.
-
-    >>> clamp(flow.arange(4), 1, 2)
-    tensor([1, 1, 2, 2])
-    """
-    tensor_argument(input)
-    if min is None and max is None:
-        raise error(RuntimeError, "at least one of `min` and `max` must be given.")
-    if min is not None:
-        input = _limited(input, ge(input, min), min)
-    return input if max is None else _limited(input, le(input, max), max)
-
-
-def _limited(input: Tensor, is_within: Tensor, bound: Tensor | float) -> Tensor:
-    if type(bound) is int and not dtypes.is_inexact(input.dtype):
-        checked_fill(bound, input.dtype)
-    return choose(is_within | (input != input), input, bound)
-
-
-clip = synonym(clamp, "clip")
-
-
-@pointwise()
-def clamp_min(input: Tensor, min: Tensor | float) -> Tensor:
-    """`clamp(input, min=min)`.
-
-    >>> clamp_min(flow.arange(3), 1)
-    tensor([1, 1, 2])
-    """
-    return clamp(input, min=min)
-
-
-@pointwise()
-def clamp_max(input: Tensor, max: Tensor | float) -> Tensor:
-    """`clamp(input, max=max)`.
-
-    >>> clamp_max(flow.arange(3), 1)
-    tensor([0, 1, 1])
-    """
-    return clamp(input, max=max)
 
 
 @pointwise()

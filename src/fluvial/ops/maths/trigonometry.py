@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
+
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ops.forms import pointwise, synonym, unary_op
+from fluvial.ops.maths.arguments import check_real
 from fluvial.primitives import transcendental, trigonometry
 
 __all__ = [
     "acos", "acosh", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "asin", "asinh", "atan",
-    "atan2", "atanh", "cos", "cosh", "hypot", "sin", "sinc", "sinh", "tan", "tanh",
+    "atan2", "atanh", "cos", "cosh", "deg2rad", "hypot", "rad2deg", "sin", "sinc", "sinh", "tan", "tanh",
 ]  # fmt: skip
 
 _function = unary_op(__name__)
@@ -48,6 +51,28 @@ def hypot(input: Tensor, other: Tensor) -> Tensor:
     """
     tensor_argument(input), tensor_argument(other)
     return trigonometry.hypot(input, other)
+
+
+@pointwise()
+def deg2rad(input: Tensor) -> Tensor:
+    """Degrees as radians.
+
+    >>> deg2rad(flow.tensor([180]))
+    tensor([3.1416])
+    """
+    check_real(input)
+    return input * (math.pi / 180)
+
+
+@pointwise()
+def rad2deg(input: Tensor) -> Tensor:
+    """Radians as degrees.
+
+    >>> rad2deg(flow.tensor([1]))
+    tensor([57.2958])
+    """
+    check_real(input)
+    return input * (180 / math.pi)
 
 
 arcsin, arccos, arctan = synonym(asin, "arcsin"), synonym(acos, "arccos"), synonym(atan, "arctan")

@@ -9,7 +9,7 @@ from fluvial.core.dispatch import binary, unary
 from fluvial.core.errors import error, published
 from fluvial.core.tensor import Tensor, as_operand, method, operand
 from fluvial.ir import dtypes
-from fluvial.primitives import arithmetic, logic, transcendental
+from fluvial.primitives import arithmetic, division, logic, transcendental
 from fluvial.primitives.creation import copy_of
 from fluvial.primitives.matmul import matmul as matrix_product
 from fluvial.primitives.mutation import update, update_pointwise
@@ -34,11 +34,14 @@ for _name, _primitive in {
     "sub": arithmetic.subtract,
     "mul": arithmetic.multiply,
     "truediv": arithmetic.divide,
-    "floordiv": arithmetic.floor_divide,
-    "mod": arithmetic.remainder,
+    "div": arithmetic.divide,
+    "floordiv": division.floor_divide,
+    "mod": division.remainder,
     "and": logic.and_,
     "or": logic.or_,
     "xor": logic.xor,
+    "lshift": logic.shift_left,
+    "rshift": logic.shift_right,
 }.items():
     _bind(_name, binary(_primitive))
     _bind(f"r{_name}", binary(_primitive, reflected=True))
@@ -87,6 +90,8 @@ def __ipow__(input: Tensor, exponent: Any) -> Tensor:
 
 @method
 def __pos__(input: Tensor) -> Tensor:
+    if input._meta.dtype is dtypes.bool:
+        raise error(RuntimeError, "booleans have no sign. Convert them with `to`.")
     return input
 
 
@@ -99,3 +104,8 @@ def __matmul__(a: Tensor, b: Tensor) -> Tensor:
     if not a.ndim or not b.ndim:
         raise error(RuntimeError, f"both operands need a dimension, but they are {a.ndim}-d and {b.ndim}-d. Use `*`.")
     return (a.unsqueeze(0) @ b).squeeze(-2 if b.ndim > 1 else 0) if a.ndim == 1 else (a @ b.unsqueeze(1)).squeeze(-1)
+
+
+@method
+def __rmatmul__(b: Tensor, a: Tensor) -> Tensor:
+    return a @ b if isinstance(a, Tensor) else NotImplemented

@@ -1,0 +1,1 @@
+"""Special functions. Those that models use have kernels, and the rest come from SciPy."""

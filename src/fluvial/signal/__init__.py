@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from fluvial.signal import windows
+
+__all__ = ["windows"]
