@@ -1,5 +1,6 @@
 """`Module`, and the layers that are made from it."""
 
+from fluvial.core.namespaces import publish as _publish
 from fluvial.nn.modules.activation import *
 from fluvial.nn.modules.attention import *
 from fluvial.nn.modules.batchnorm import *
@@ -12,3 +13,5 @@ from fluvial.nn.modules.normalization import *
 from fluvial.nn.modules.padding import *
 from fluvial.nn.modules.pooling import *
 from fluvial.nn.modules.resizing import *
+
+_publish(globals())  # or the file `utils` would hide `nn.utils`

@@ -98,7 +98,8 @@ class _ConvForwardNd(_ConvNd):
         size, steps, gaps, extra = (as_tuple(setting, self._rank) for setting in (kernel_size, stride, dilation, 0))
         border = padding if isinstance(padding, str) else as_tuple(padding, self._rank)
         super().__init__(
-            in_channels, out_channels, size, steps, border, gaps, False, extra, groups, bias, padding_mode, device, dtype
+            in_channels, out_channels, size, steps, border, gaps, False, extra, groups, bias, padding_mode,
+            device, dtype,
         )  # fmt: skip
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
