@@ -96,7 +96,7 @@ def test_files_from_elsewhere_open(padding, tmp_path):
         (lambda content: content[:-1] + b"\x01", "checksum"),
         (lambda content: content.replace(b"epoch", b"epocH"), "checksum"),
         (lambda content: rewritten(content, lambda header: header["x"].update(dtype="I32")), "checksum"),
-        (lambda content: pickle.dumps(print), "pickle"),
+        (lambda content: pickle.dumps(1), "pickle"),
         (lambda content: rewritten(content, lambda h: h["__metadata__"].update({"fluvial.version": "2"})), "Upgrade"),
     ],
 )
@@ -109,7 +109,7 @@ def test_a_bad_file_is_named(spoil, complaint, tmp_path):
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     flow.save(1, tmp_path / "file")
     with pytest.raises(TypeError, match="a.0 is a Tanh.*state_dict"):
-        flow.save({"a": [flow.nn.Tanh()]}, tmp_path / "file")
+        flow.save({"a": [flow.nn.Tanh()]}, tmp_path / "file", format="safetensors")
 
     def run_out_of_space(arrays, path, metadata):
         Path(path).write_bytes(b"half")

@@ -1,6 +1,11 @@
 """Deep learning in pure Python: PyTorch's API, global tensors, and a compiler that writes its own machine code."""
 
-from fluvial import autograd, compiler, func, linalg, nn, optim, utils
+from math import e, inf, nan, pi
+
+from fluvial import autograd, compiler, func, linalg, nn, optim, overrides, utils
+from fluvial import unsupported as _unsupported
+from fluvial.amp import GradScaler, autocast
+from fluvial.amp.casting import get_autocast_dtype, is_autocast_enabled
 from fluvial.autograd import (
     enable_grad,
     inference_mode,
@@ -10,8 +15,9 @@ from fluvial.autograd import (
     no_grad,
     set_grad_enabled,
 )
+from fluvial.backends.allocator import OutOfMemoryError
 from fluvial.backends.llvm.pool import get_num_threads, set_num_threads
-from fluvial.core.device import device
+from fluvial.core.device import device, get_default_device, set_default_device
 from fluvial.core.meta import Size
 from fluvial.core.namespaces import publish as _publish
 from fluvial.core.promotion import can_cast, get_default_dtype, promote_types, set_default_dtype
@@ -49,9 +55,11 @@ short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128
 preserve_format, contiguous_format, channels_last, channels_last_3d = memory_format
+newaxis = None
 
 _publish(
     globals(),
-    *("amp", "autograd", "compiler", "distributions", "env", "fft", "func", "linalg", "nn", "optim", "sbp", "signal"),
-    *("special", "testing", "utils"),
+    *("amp", "autograd", "compiler", "cuda", "distributions", "env", "fft", "func", "linalg", "nn", "optim"),
+    *("overrides", "sbp", "serialization", "signal", "special", "testing", "utils"),
 )
+globals().update(_unsupported.NAMES)

@@ -24,6 +24,10 @@ class Given:
     memory: str | None = None  # a key of MEMORY
     is_constant: bool = False  # never differentiated
 
+    def __repr__(self):
+        changed = (f for f in dataclasses.fields(self)[1:] if getattr(self, f.name) is not f.default)
+        return f"x{self.shape}" + "".join(f".{field.name}={getattr(self, field.name)}" for field in changed)
+
     def to(self, dtype):
         return dataclasses.replace(self, dtype=dtype)
 

@@ -10,7 +10,7 @@ from fluvial.autograd import gradients
 from fluvial.autograd.nodes import Hook, Leaf, Node
 from fluvial.autograd.retention import is_retaining, retain
 from fluvial.core.dispatch import refresh
-from fluvial.core.state import state
+from fluvial.core.state import forbid_replay, state
 from fluvial.core.tensor import Tensor, alias, method
 from fluvial.ir import dtypes
 
@@ -32,11 +32,6 @@ class RemovableHandle:
 
     def __exit__(self, *exception: object) -> None:
         self.remove()
-
-
-def _forbid_replay() -> None:
-    if state.recorder is not None:
-        state.recorder.forbid_replay()
 
 
 def requires_grad(tensor: Tensor) -> bool:
@@ -103,7 +98,7 @@ def _set_data(tensor: Tensor, data: Tensor) -> None:
         raise TypeError(f"data: expected a tensor, but got {type(data).__name__}.")
     if refresh(tensor)._node is not None and not dtypes.is_inexact(data.dtype):
         raise RuntimeError(f"data: a tensor that requires grad must be floating point or complex, not {data.dtype}.")
-    _forbid_replay()
+    forbid_replay()
     alias(data.detach(), tensor._node, into=tensor)
 
 
@@ -151,7 +146,7 @@ def register_hook(tensor: Tensor, hook: Hook) -> RemovableHandle:
     node = refresh(tensor)._node
     if node is None:
         raise RuntimeError("register_hook: the tensor does not require grad, so it gets no gradient.")
-    _forbid_replay()
+    forbid_replay()
     node.dissolve_if_entangled()
     if tensor._level is not None and tensor._level.depth:
         tensor._level.is_followed = True  # the hook may use anything
@@ -174,7 +169,7 @@ def retain_grad(tensor: Tensor) -> None:
     if not requires_grad(tensor):
         raise RuntimeError("retain_grad: the tensor does not require grad, so it gets no gradient.")
     if (node := grad_fn(tensor)) is not None:
-        _forbid_replay()
+        forbid_replay()
         retain(tensor, node)
 
 

@@ -18,7 +18,9 @@ def run_engine(
 ) -> dict[Node, Tensor]:
     """Send each seed's gradient back. Returns what reaches `targets`, or if that is None, what reaches each leaf."""
     pending: dict[Node, Any] = {}
-    was_enabled, state.grad_enabled = state.grad_enabled, create_graph
+    # Gradients have the dtypes of the forward pass, and no subclass has a say in them.
+    outer = state.grad_enabled, state.autocast, state.asks_subclasses
+    state.grad_enabled, state.autocast, state.asks_subclasses = create_graph, (), False
     try:
         for root, grad in seeds:
             pending[root] = pending[root] + grad if root in pending else grad
@@ -28,7 +30,7 @@ def run_engine(
             target.dissolve_if_entangled()
         return _propagate(_reachable(list(pending), targets, create_graph), pending, targets, retain_graph)
     finally:
-        state.grad_enabled = was_enabled
+        state.grad_enabled, state.autocast, state.asks_subclasses = outer
 
 
 def _reachable(roots: list[Node], targets: Sequence[Node] | None, create_graph: bool) -> list[Node]:

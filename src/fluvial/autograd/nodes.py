@@ -48,6 +48,12 @@ class Node:
     def name(self) -> str:
         return type(self).__name__
 
+    @property
+    def next_functions(self) -> tuple[tuple[Node, int], ...]:
+        """The nodes that this one gives gradients to, each with the number of its result."""
+        edges = self.edges[0].edges if isinstance(self, Port) else self.edges
+        return tuple((edge, edge.index if isinstance(edge, Port) else 0) for edge in edges)
+
     def __repr__(self) -> str:
         return f"<{self.name()}>"
 
@@ -60,6 +66,10 @@ class Leaf(Node):
         super().__init__()
         self.owner = ref(owner)
         self.afterwards: dict[int, Callable[[Tensor], None]] = {}  # hooks for when its `grad` has been updated
+
+    @property
+    def variable(self) -> Tensor | None:
+        return self.owner()
 
 
 class ByResult(dict[int, Tensor]):

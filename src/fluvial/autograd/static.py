@@ -33,7 +33,7 @@ def with_static_plans(function: F, label: str, otherwise: Callable[..., Any], fu
             return otherwise(*args, **kwargs)
         if (state.kept_fused is not None and is_decomposed(fused_name)) if fused_name else state.is_substituting:
             return otherwise(*args, **kwargs)
-        key: list[Any] = [state.grad_enabled]
+        key: list[Any] = [state.grad_enabled, state.autocast, state.default_device]
         tensors: list[Tensor] = []
         if not _add_signature(args, key, tensors) or (kwargs and not _add_signature((kwargs,), key, tensors)):
             return otherwise(*args, **kwargs)

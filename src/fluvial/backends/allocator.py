@@ -22,6 +22,12 @@ _CACHE_LINE, _STAGGERS = 64, 16
 _BYTE = np.dtype(np.uint8)
 
 
+class OutOfMemoryError(RuntimeError):
+    """A tensor does not fit in the device's memory."""
+
+    __module__ = "fluvial"
+
+
 class _Lease(weakref.ref):
     """Watches the array that all views of a block keep alive."""
 
@@ -66,7 +72,7 @@ class _Cache:
             if self.idle_bytes:
                 self.trim(0)
                 return self.map(size)
-            raise RuntimeError(f"not enough memory: cannot allocate {size} bytes. Use smaller tensors.") from None
+            raise OutOfMemoryError(f"cannot allocate {size} bytes of memory. Use smaller tensors.") from None
         if size >= _HUGE_PAGE:
             with contextlib.suppress(AttributeError, OSError):
                 block.madvise(mmap.MADV_HUGEPAGE)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from fluvial.core.errors import published
+from fluvial.core.arguments import explain, wrapping
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
@@ -36,12 +35,14 @@ def call_converted(function: Callable[..., Any], dtype: DType | None, args: Any,
 
 
 def _casting(function: F, dtype: DType | None) -> F:
-    @functools.wraps(function)
     def casting(*args: Any, **kwargs: Any) -> Any:
-        return call_converted(function, dtype, args, kwargs) if state.autocast else function(*args, **kwargs)
+        try:
+            return call_converted(function, dtype, args, kwargs) if state.autocast else function(*args, **kwargs)
+        except Exception as fault:
+            explain(fault, function, args, kwargs)
+            raise
 
-    published(casting, function.__name__)
-    return cast(F, casting)
+    return cast(F, wrapping(casting, function))
 
 
 def autocast_low(function: F) -> F:

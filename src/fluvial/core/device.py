@@ -6,6 +6,7 @@ from typing import Any
 
 from fluvial.backends.cpu import CpuBackend, cpu
 from fluvial.core.errors import error
+from fluvial.core.state import state
 
 _TYPES = "cpu", "meta", "cuda"
 
@@ -13,20 +14,34 @@ _TYPES = "cpu", "meta", "cuda"
 class device:
     """Where a tensor's data lives. Tensors on `meta` have shapes and dtypes, but no data.
 
-    >>> device("cpu")
-    device(type='cpu')
+    In a `with` block, it is the default device.
+
+    >>> with device("meta"):
+    ...     flow.ones(2).device
+    device(type='meta')
     """
 
     __slots__ = ("index", "type")
 
-    def __init__(self, type: str | device, index: int | None = None) -> None:
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        if isinstance(type, int) and index is None:
+            type, index = "cuda", type
         if not isinstance(type, str | device):
-            raise TypeError(f"device: expected a string such as 'cpu', but got {type!r}.")
+            raise error(TypeError, f"a device is a string such as 'cpu', but got {type!r}.")
         name, colon, number = str(type).partition(":")
         if name not in _TYPES or (colon and (not number.isdecimal() or index is not None)) or (index or 0) < 0:
-            raise RuntimeError(f"device: expected one of {_TYPES} and at most one index, but got {type!r}, {index}.")
+            raise error(RuntimeError, f"a device is one of {_TYPES} with at most one index, not {type!r}, {index}.")
         self.type: str = name
         self.index: int | None = int(number) if colon else index
+
+    def __enter__(self) -> device:
+        outer = state.default_device
+        set_default_device(self)
+        state.outer_devices += (outer,)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        state.default_device, state.outer_devices = state.outer_devices[-1], state.outer_devices[:-1]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
@@ -47,9 +62,25 @@ class device:
 CPU, META = device("cpu"), device("meta")
 
 
-def usable(requested: str | device | None) -> device:
+def get_default_device() -> device:
+    """Where this thread makes tensors that name no device.
+
+    >>> get_default_device()
+    device(type='cpu')
+    """
+    return state.default_device or CPU
+
+
+def set_default_device(device: str | int | device | None) -> None:
+    """Choose where this thread makes tensors that name no device. None is the CPU."""
+    state.default_device = None if device is None or usable(device) is CPU else usable(device)
+
+
+def usable(requested: str | int | device | None) -> device:
     """The one object that tensors on that device carry."""
-    if requested is None or requested is CPU:
+    if requested is None:
+        return state.default_device or CPU
+    if requested is CPU:
         return CPU
     kind = device(requested).type
     if kind == "cuda":

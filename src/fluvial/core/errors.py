@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from types import FrameType
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 E = TypeVar("E", bound=Exception)
 
@@ -17,6 +17,7 @@ _TRANSPARENT = (
     "fluvial.autograd.tracing",
     "fluvial.autograd.regions",
     "fluvial.func",
+    "fluvial.overrides",
 )
 
 
@@ -32,7 +33,9 @@ def error(kind: type[E], message: str) -> E:
         elif not module.startswith(_TRANSPARENT):
             break
         frame = frame.f_back
-    return kind(f"{name}: {message}" if name else message)
+    made = kind(f"{name}: {message}" if name else message)
+    made.is_deliberate = True  # type: ignore[attr-defined]
+    return made
 
 
 def published(function: object, name: str) -> None:
@@ -40,3 +43,19 @@ def published(function: object, name: str) -> None:
     code = function.__code__  # type: ignore[attr-defined]
     function.__code__ = code.replace(co_name=name, co_qualname=f"public:{name}")  # type: ignore[attr-defined]
     function.__name__ = function.__qualname__ = name  # type: ignore[attr-defined]
+
+
+class Unsupported:
+    """Stands for a function, dtype, layout or namespace that fluvial lacks on purpose. Using it raises."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        self._name, self._reason = name, reason
+
+    def refusal(self) -> NotImplementedError:
+        return error(NotImplementedError, f"{self._name} is not supported: {self._reason}")
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise self.refusal()
+
+    def __repr__(self) -> str:
+        return f"fluvial.{self._name}"

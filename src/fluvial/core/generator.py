@@ -32,7 +32,7 @@ class Generator:
     """
 
     def __init__(self, device: str | Device = CPU) -> None:
-        self.device = usable(device)
+        self.device = usable(device or "cpu")
         self.manual_seed(0)
 
     def manual_seed(self, seed: int) -> Self:

@@ -11,7 +11,7 @@ from fluvial.core.device import META
 from fluvial.core.dispatch import data_of, refresh
 from fluvial.core.errors import error, published
 from fluvial.core.meta import meta_of
-from fluvial.core.state import state
+from fluvial.core.state import forbid_replay, state
 from fluvial.core.storage import BorrowedStorage, Storage
 from fluvial.core.tensor import Tensor, handle, method, operand
 from fluvial.ir import dtypes
@@ -19,8 +19,7 @@ from fluvial.ir import dtypes
 
 def borrow_array(array: np.ndarray) -> Tensor:
     """`share_array`, for an array that someone else goes on using."""
-    if state.recorder is not None:
-        state.recorder.forbid_replay()  # a later call might bring another array
+    forbid_replay()  # a later call might bring another array
     return share_array(array, BorrowedStorage)
 
 
@@ -119,22 +118,30 @@ def __bool__(input: Tensor) -> bool:
     return bool(item(input))
 
 
-def _only_element(input: Tensor) -> Any:
+def _only_element(input: Tensor, kind: type) -> Any:
     if input._meta.numel != 1:
         raise error(ValueError, f"only a tensor of one element is a number, but this has {input._meta.numel}.")
-    return item(input)
+    value = item(input)
+    if kind is not complex and type(value) is complex:
+        if value.imag:
+            raise error(RuntimeError, f"{value} is not a real number. Take its real part first.")
+        value = value.real
+    try:
+        return kind(value)
+    except (OverflowError, ValueError) as fault:
+        raise error(type(fault), f"{fault}.") from None
 
 
 def __int__(input: Tensor) -> int:
-    return int(_only_element(input))
+    return _only_element(input, int)
 
 
 def __float__(input: Tensor) -> float:
-    return float(_only_element(input))
+    return _only_element(input, float)
 
 
 def __complex__(input: Tensor) -> complex:
-    return complex(_only_element(input))
+    return _only_element(input, complex)
 
 
 def __index__(input: Tensor) -> int:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fluvial.autograd.nodes import SavingNode
     from fluvial.compiler.recorder import Recorder
+    from fluvial.core.device import device as Device
     from fluvial.core.level import Level
     from fluvial.ir.dtypes import dtype as DType
 
@@ -22,7 +23,16 @@ class _State(threading.local):
     is_substituting: bool = False  # inside `functional_call`, where static plans would read the wrong tensors
     in_inference_mode: bool = False
     autocast: tuple[tuple[str, DType], ...] = ()  # each type of device for which it is on, with its dtype
+    default_device: Device | None = None  # where factories make tensors; None is the CPU
+    outer_devices: tuple[Device | None, ...] = ()  # to go back to, as `with device` blocks end
+    asks_subclasses: bool = True  # whether ops go to their arguments' `__torch_function__`
     transforms: tuple[Level, ...] = ()  # outermost first
 
 
 state = _State()
+
+
+def forbid_replay() -> None:
+    """What is happening has an effect that a static plan would not repeat."""
+    if state.recorder is not None:
+        state.recorder.forbid_replay()

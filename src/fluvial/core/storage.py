@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 import weakref
 from collections.abc import Collection
 from typing import Any
@@ -61,6 +63,18 @@ class BorrowedStorage(Storage):
 
     def take_snapshot(self) -> Snapshot:
         return Snapshot(self.memory.copy())
+
+
+class SharedStorage(BorrowedStorage):
+    """Memory that child processes share, and that `multiprocessing` hands over without a copy."""
+
+    __slots__ = ("descriptor",)
+
+    def __init__(self, descriptor: int, nbytes: int) -> None:
+        """It takes over `descriptor`, an open file of at least that size."""
+        self.descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor)
+        super().__init__(np.frombuffer(mmap.mmap(descriptor, max(nbytes, 1)), np.uint8, nbytes))
 
 
 def any_overlap(written: Collection[Storage], storages: Collection[Storage]) -> bool:

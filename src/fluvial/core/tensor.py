@@ -194,6 +194,8 @@ def as_operand(value: Any) -> Tensor | None:
     """A tensor itself, or a number as a weakly typed 0-d tensor. None for anything else."""
     meta = NUMBER_METAS.get(type(value))
     if meta is not None:
+        if type(value) is int and not _LEAST_INTEGER <= value <= _GREATEST_INTEGER:
+            return _huge_integer(value)
         return handle(meta, Storage(value if type(value) is not complex else np.array(value)))
     if isinstance(value, Tensor):
         return value
@@ -203,6 +205,13 @@ def as_operand(value: Any) -> Tensor | None:
     return None
 
 
+def _huge_integer(value: int) -> Tensor:
+    if not 0 < value < 2**64:
+        raise error(OverflowError, f"the integer {value} does not fit in 64 bits. Pass it as a float.")
+    return handle(meta_of((), dtypes.uint64, is_number=True), Storage(np.array(value, np.uint64)))
+
+
+_LEAST_INTEGER, _GREATEST_INTEGER = -(2**63), 2**63 - 1
 _NUMBER_KINDS: Any = ((np.bool_, bool), (numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex))
 
 

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack
 
 from fluvial.core.device import device as Device
 from fluvial.core.device import usable
-from fluvial.core.errors import error
-from fluvial.core.meta import checked_sizes
+from fluvial.core.errors import Unsupported, error
+from fluvial.core.meta import checked_sizes, meta_of
 from fluvial.core.promotion import default_of, get_default_dtype
-from fluvial.core.tensor import Tensor, blank, method, operand, tensor_argument
+from fluvial.core.tensor import Tensor, alias, blank, method, operand, tensor_argument
 from fluvial.distributed.conversion import global_blank, laid_out
 from fluvial.ir import dtypes
-from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.forms import with_out
 from fluvial.ops.memory import layout as Layout
 from fluvial.primitives import creation
-from fluvial.primitives.creation import blank_like, flat_indices, indices_along
+from fluvial.primitives.creation import blank_like, indices_along
 from fluvial.primitives.methods.conversion import MemoryFormat, as_dtype, checked_fill, order_for
 from fluvial.primitives.mutation import write
 
 __all__ = [
-    "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones", "ones_like", "zero_", "zeros",
-    "zeros_like",
+    "empty", "empty_like", "empty_strided", "eye", "full", "full_like", "ones", "ones_like", "scalar_tensor", "zero_",
+    "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -53,8 +50,10 @@ def checked_dtype(dtype: DType | None, default: DType) -> DType:
 def check_options(options: Options) -> None:
     if unknown := options.keys() - Options.__optional_keys__:
         raise error(TypeError, f"got an unexpected keyword argument {unknown.pop()!r}.")
-    if not isinstance(options.get("layout"), Layout | None):
-        raise error(TypeError, f"layout must be fluvial.strided, but got {options['layout']!r}.")
+    if isinstance(layout := options.get("layout"), Unsupported):
+        raise layout.refusal()
+    if not isinstance(layout, Layout | None):
+        raise error(TypeError, f"layout must be fluvial.strided, but got {layout!r}.")
     if options.get("pin_memory"):
         raise error(NotImplementedError, "pinned memory needs a CUDA backend. Leave `pin_memory` out.")
     if options.get("placement") is not None and options.get("device") is not None:
@@ -212,59 +211,37 @@ def new_empty(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, **o
     return new_full(input, shape_of(sizes, size), 0, **options)
 
 
-@with_out
-def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
-    """Numbers from `start` up to, but not including, `end`. A lone argument is the end.
+def _strided(make: Callable[[int], Tensor], size: Sequence[int], stride: Sequence[int]) -> Tensor:
+    """A tensor of its own, with those strides, on as many elements from `make` as they span."""
+    shape, strides = checked_sizes([size]), checked_sizes([stride])
+    if len(shape) != len(strides) or min(strides, default=0) < 0:
+        raise error(RuntimeError, f"expected a stride of 0 or more for each of {list(shape)}, but got {list(strides)}.")
+    flat = make(meta_of(shape, dtypes.uint8, strides=strides).nbytes)
+    return alias(flat.detach().as_strided(shape, strides)).requires_grad_(flat.requires_grad)
 
-    >>> arange(1, 2.5, 0.5)
-    tensor([1.0000, 1.5000, 2.0000])
+
+def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """`empty`, with the given strides.
+
+    >>> empty_strided((2, 3), (1, 2)).stride()
+    (1, 2)
     """
-    bounds = (0, start, step) if end is None else (0 if start is None else start, end, step)
-    start, end, step = map(_number, bounds)
-    if not all(isinstance(bound, numbers.Real) for bound in (start, end, step)):
-        raise error(TypeError, f"expected real numbers, but got {bounds}.")
-    if options.get("dtype") is dtypes.int64 and all(map(math.isfinite, (start, end, step))):
-        if step and not int(step):
-            raise error(ValueError, f"a step of {step} is 0 in int64. Leave `dtype` out.")
-        start, end, step = int(start), int(end), int(step)
-    if not step or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
-        raise error(RuntimeError, f"a step of {step} never leads from {start} to {end}.")
-    is_whole = all(isinstance(bound, numbers.Integral) for bound in (start, end, step))
-    count = -((start - end) // step) if is_whole else math.ceil((end - start) / step)
-
-    def count_up(like: Tensor, dtype: DType) -> Tensor:
-        if dtype is dtypes.bool:
-            raise error(RuntimeError, "booleans cannot count. Compare a range of integers instead.")
-        values = flat_indices(like) if is_whole else flat_indices(like).to(dtypes.float64)
-        return (values if (start, step) == (0, 1) else values * step + start).to(dtype)
-
-    return made(count_up, (int(count),), dtypes.int64 if is_whole else get_default_dtype(), options)
+    return _strided(lambda count: empty(count, **options), size, stride)
 
 
-def _number(value: Any) -> Any:
-    if isinstance(value, Tensor) and value.ndim:
-        raise error(RuntimeError, f"expected a number or a 0-d tensor, but got a tensor of shape {list(value.shape)}.")
-    return value.item() if isinstance(value, Tensor) else value
+@method
+def new_empty_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """`empty_strided`, with this tensor's dtype and device."""
+    return _strided(lambda count: new_empty(input, count, **options), size, stride)
 
 
-@with_out
-def linspace(start: Tensor | complex, end: Tensor | complex, steps: int, **options: Unpack[Options]) -> Tensor:
-    """`steps` evenly spaced numbers, from `start` to `end` exactly.
+def scalar_tensor(s: complex, **options: Unpack[Options]) -> Tensor:
+    """A 0-d tensor, of the default dtype whatever the number's kind.
 
-    >>> linspace(0, 1, 3)
-    tensor([0.0000, 0.5000, 1.0000])
+    >>> scalar_tensor(2)
+    tensor(2.)
     """
-
-    def space(like: Tensor, dtype: DType) -> Tensor:
-        if kind is Kind.COMPLEX and not dtype.is_complex:
-            raise error(RuntimeError, f"{dtype} cannot hold the numbers from {first} to {last}. Use a complex dtype.")
-        low, high = (first, last) if dtypes.is_inexact(dtype) else (int(first), int(last))
-        index, step = flat_indices(like).to(dtypes.float64), (high - low) / max(steps - 1, 1)
-        return (index * step + low).where(index < max(steps // 2, 1), high - (steps - 1 - index) * step).to(dtype)
-
-    first, last = _number(start), _number(end)
-    kind = Kind.COMPLEX if isinstance(first + last, complex) else Kind.FLOAT
-    return made(space, checked_sizes([steps]), default_of(kind), options)
+    return made(_filler(s), (), get_default_dtype(), options)
 
 
 @with_out

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -15,15 +14,14 @@ from fluvial.core.device import device as Device
 from fluvial.core.device import usable
 from fluvial.core.errors import error, published
 from fluvial.core.host import borrow_array, read, share_array
-from fluvial.core.meta import Size
-from fluvial.core.promotion import common_dtype, default_of, get_default_dtype
+from fluvial.core.promotion import common_dtype, default_of
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.distributed.conversion import from_whole
 from fluvial.distributed.sbp import broadcast
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops.creation import Options, check_options, checked_dtype, empty, tracked_if_asked
+from fluvial.ops.creation import Options, check_options, checked_dtype, tracked_if_asked
 from fluvial.primitives.methods.conversion import MemoryFormat
 
 __all__ = ["as_tensor", "from_numpy", "is_complex", "is_floating_point", "is_tensor", "numel", "result_type", "tensor"]
@@ -81,8 +79,8 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
             result = result.clone()  # each replay needs its own
     if options.get("placement") is not None or options.get("sbp") is not None:
         result = from_whole(result, options.get("placement"), options.get("sbp"))
-    elif options.get("device") is not None:
-        result = result.to(usable(options["device"]))
+    elif options.get("device") is not None or state.default_device is not None:
+        result = result.to(usable(options.get("device")))
     return tracked_if_asked(result, options)
 
 
@@ -95,6 +93,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: str | Device | None
     """
     if isinstance(data, np.ndarray):
         data = borrow_array(data)
+    device = state.default_device if device is None else device
     return data.to(device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 
 
@@ -126,21 +125,6 @@ def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
     elif options.get("placement") is None:
         options["device"] = options.get("device") or input.device
     return tensor(data, **options)
-
-
-def _construct(cls: type[Tensor], *args: Any) -> Tensor:
-    """`Tensor(2, 3)` is `empty(2, 3)`, `Tensor([2, 3])` holds those numbers, and `Tensor(x)` is a view of `x`."""
-    if len(args) == 1 and isinstance(args[0], Tensor):
-        result = args[0].view(args[0].shape)
-    elif len(args) == 1 and not isinstance(args[0], numbers.Number | Size):
-        result = tensor(args[0], dtype=get_default_dtype())
-    else:
-        result = empty(*args or (0,))
-    result.__class__ = cls
-    return result
-
-
-method(staticmethod(_construct), "__new__")
 
 
 def is_tensor(obj: Any, /) -> bool:
@@ -195,15 +179,6 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
     """This tensor with the dtype and device of `other`."""
     tensor_argument(other)
     return input.to(other)
-
-
-def _type(input: Tensor, dtype: DType, non_blocking: bool = False) -> Tensor:
-    """`self.to(dtype)`."""
-    return input.to(dtype=dtype, non_blocking=non_blocking)
-
-
-published(_type, "type")
-method(_type)
 
 
 @method

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
+from fluvial.core.arguments import explain, explaining, wrapping
 from fluvial.core.dispatch import unary
 from fluvial.core.errors import error, published
-from fluvial.core.state import state
+from fluvial.core.state import forbid_replay, state
 from fluvial.core.tensor import Tensor, alias, method, operand, tensor_argument
 from fluvial.primitives.mutation import is_tracked, update, update_pointwise, write_result
 from fluvial.primitives.pointwise import Pointwise
@@ -24,37 +26,41 @@ def with_numpy_names(function: F) -> F:
     if "dim" not in inspect.signature(function).parameters:
         return function
 
-    @functools.wraps(function)
     def renaming(*args: Any, **kwargs: Any) -> Any:
         if kwargs:
             for numpy_name, name in _NUMPY_NAMES.items():
                 if numpy_name in kwargs and name not in kwargs:
                     kwargs[name] = kwargs.pop(numpy_name)
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except Exception as fault:
+            explain(fault, function, args, kwargs)
+            raise
 
-    published(renaming, function.__name__)
-    return cast(F, renaming)
+    return cast(F, wrapping(renaming, function))
 
 
 def with_out(function: F) -> F:
     """Add the `out=` argument. For a factory, it also gives the default dtype."""
     is_factory = "options" in inspect.signature(function).parameters
 
-    @functools.wraps(function)
     def writing(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if out is None:
-            return function(*args, **kwargs)
-        if is_factory and kwargs.get("dtype") is None:
+        if out is not None and is_factory and kwargs.get("dtype") is None:
             kwargs["dtype"] = tensor_argument(out).dtype
-        result = function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except Exception as fault:
+            explain(fault, function, args, kwargs)
+            raise
+        if out is None:
+            return result
         if not isinstance(result, tuple):
             return _store(out, result)
         if not isinstance(out, tuple | list) or len(out) != len(result):
             raise error(TypeError, f"`out` must be a tuple of {len(result)} tensors.")
         return type(result)(*map(_store, out, result))
 
-    published(writing, function.__name__)
-    return cast(F, writing)
+    return cast(F, wrapping(writing, function))
 
 
 def _store(out: Tensor, result: Tensor) -> Tensor:
@@ -63,25 +69,31 @@ def _store(out: Tensor, result: Tensor) -> Tensor:
         raise error(RuntimeError, "`out=` cannot be differentiated, but an argument requires grad. Leave it out.")
     if out.shape != result.shape:
         if out.numel():
-            raise error(RuntimeError, f"`out` is {list(out.shape)}, but the result is {list(result.shape)}.")
+            message = f"`out` was resized from {list(out.shape)} to {list(result.shape)}. Pass an empty tensor instead."
+            warnings.warn(message, stacklevel=3)
+        forbid_replay()
         alias(result.new_empty(result.shape, dtype=out.dtype), into=out)
     return write_result(out, result)
 
 
 def op(function: F) -> F:
     """A function that is a method too, and takes `out=`."""
-    return with_out(method(with_numpy_names(function)))
+    function = with_numpy_names(function)
+    method(explaining(function))
+    return with_out(function)
 
 
 def in_place(function: F, primitive: Pointwise | None = None) -> F:
     """Bind the method `name_`. If `function` is just `primitive` when it gets no options, that runs in place."""
+    explained = explaining(function)
 
     def updating(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if primitive is not None and not kwargs and len(args) + 1 == len(primitive.operand_names):
             return update_pointwise(primitive, input, *map(operand, args))
-        return update(function, input, *args, **kwargs)
+        return update(explained, input, *args, **kwargs)
 
     published(updating, f"{function.__name__}_")
+    updating._explains = True  # type: ignore[attr-defined]
     updating.__doc__ = f"`{function.__name__}`, in place."
     method(updating)
     return function
@@ -99,11 +111,19 @@ def unary_op(module: str) -> Callable[..., Callable[..., Tensor]]:
         function = unary(primitive)
         published(function, name)
         function.__module__ = module
+        function._explains = True  # type: ignore[attr-defined]  # it checks its one argument
         example = f">>> flow.{name}(flow.tensor([{given}]))\ntensor([{result}])\n"
         function.__doc__ = f"{meaning} of each element.\n\n{example}"
         return op(in_place(function, primitive))
 
     return make
+
+
+def explain_methods() -> None:
+    """Apply `explaining` to the composites that are only methods."""
+    for name, member in list(vars(Tensor).items()):
+        if inspect.isfunction(member) and member.__module__.startswith("fluvial.ops") and not name.startswith("_"):
+            method(explaining(member), name)
 
 
 def synonym(function: F, name: str) -> F:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import enum
 
-import numpy as np
-
 from fluvial.core.errors import error
-from fluvial.core.host import computed
-from fluvial.core.tensor import Tensor, method
+from fluvial.core.meta import memory_order
+from fluvial.core.tensor import Tensor, method, tensor_argument
 
-__all__ = ["layout", "strided"]
+__all__ = ["get_device", "is_same_size", "is_signed", "layout", "strided"]
 
 
 class layout(enum.Enum):
@@ -46,30 +44,58 @@ for _getter in _layout, itemsize, nbytes:
     method(property(_getter), _getter.__name__.lstrip("_"))
 
 
-class UntypedStorage:
-    """The memory that a tensor shares with its views."""
+@method
+def get_device(input: Tensor) -> int:
+    """The index of the tensor's accelerator, or -1.
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.device = tensor.device
-        self._bytes = None if tensor.is_meta else np.asarray(computed(tensor)._storage.memory)
-        self._count = tensor._offset + tensor._meta.nbytes if self._bytes is None else self._bytes.nbytes
-
-    def data_ptr(self) -> int:
-        return 0 if self._bytes is None or not self._count else self._bytes.ctypes.data
-
-    def nbytes(self) -> int:
-        return self._count
-
-    size = __len__ = nbytes
+    >>> get_device(flow.ones(1))
+    -1
+    """
+    index = tensor_argument(input).device.index
+    return -1 if index is None else index
 
 
 @method
-def untyped_storage(input: Tensor) -> UntypedStorage:
-    """The memory that this tensor shares with its views.
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have one shape.
 
-    >>> flow.zeros(3)[1:].untyped_storage().nbytes()
-    12
+    >>> is_same_size(flow.ones(2), flow.ones(1, 2))
+    False
     """
-    if input._level is not None:
-        raise error(RuntimeError, "only a plain local tensor has a storage. For a global one, use `to_local()` first.")
-    return UntypedStorage(input)
+    return tensor_argument(input).shape == tensor_argument(other).shape
+
+
+@method
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype has negative numbers.
+
+    >>> is_signed(flow.ones(1, dtype=flow.uint8))
+    False
+    """
+    return tensor_argument(input).dtype.is_signed
+
+
+@method
+def is_set_to(input: Tensor, tensor: Tensor) -> bool:
+    """Whether both tensors view the same memory in the same way."""
+    mine, theirs = input._meta, tensor_argument(tensor)
+    is_alike = (input._offset, mine.shape, mine.strides) == (tensor._offset, theirs.shape, theirs.strides)
+    return is_alike and input._storage is tensor._storage
+
+
+@method
+def dim_order(input: Tensor) -> tuple[int, ...]:
+    """The dimensions as they nest in memory, outermost first."""
+    return tuple(memory_order(input.shape, [input._meta]))
+
+
+@method
+def is_pinned(input: Tensor) -> bool:
+    """False: pinned memory needs a CUDA backend."""
+    return False
+
+
+@method
+def pin_memory(input: Tensor) -> Tensor:
+    """Refused: pinned memory needs a CUDA backend."""
+    raise error(NotImplementedError, "pinned memory needs a CUDA backend. Use the tensor as it is.")

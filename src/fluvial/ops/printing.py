@@ -19,8 +19,6 @@ from fluvial.ir.dtypes import Kind
 
 __all__ = ["set_printoptions"]
 
-_OPENING = "tensor("
-
 
 class _Options(NamedTuple):
     precision: int = 4
@@ -96,8 +94,8 @@ class _ComplexFormat:
         return f"{self.real(value.real)}{'' if imaginary.startswith('-') else '+'}{imaginary}j"
 
 
-def _elements(array: np.ndarray, kind: Kind) -> str:
-    """The nested lists of an array that is not empty."""
+def _elements(array: np.ndarray, kind: Kind, margin: int) -> str:
+    """The nested lists of an array that is not empty, to stand `margin` columns in."""
     edge = _options.edgeitems
     is_cut = [array.size > _options.threshold and size > 2 * edge for size in array.shape]
     for dim, size in enumerate(array.shape):
@@ -112,7 +110,7 @@ def _elements(array: np.ndarray, kind: Kind) -> str:
         if dim == array.ndim:
             return show(values)
         parts = [nested(value, dim + 1) for value in values]
-        indent, below = len(_OPENING) + dim, array.ndim - dim - 1
+        indent, below = margin + dim, array.ndim - dim - 1
         if is_cut[dim]:
             parts.insert(edge, "..." if below or not edge else " ...")
         if not below:
@@ -134,7 +132,7 @@ def _is_readable(tensor: Tensor) -> bool:
     return tensor._storage.memory is not None
 
 
-def _closed(text: str, suffixes: list[str]) -> str:
+def _closed(text: str, suffixes: list[str], margin: int) -> str:
     """Append the suffixes, on new lines where they do not fit."""
     column = len(text) - text.rfind("\n") + 1
     for suffix in suffixes:
@@ -142,14 +140,15 @@ def _closed(text: str, suffixes: list[str]) -> str:
         if column <= _options.linewidth:
             text += f", {suffix}"
         else:
-            text += f",\n{' ' * len(_OPENING)}{suffix}"
-            column = len(_OPENING) + len(suffix)
+            text += f",\n{' ' * margin}{suffix}"
+            column = margin + len(suffix)
     return text + ")"
 
 
 @method
 def __repr__(tensor: Tensor) -> str:
     meta = refresh(tensor)._meta
+    opening = "tensor(" if type(tensor).__module__.partition(".")[0] == "fluvial" else f"{type(tensor).__name__}("
     size, kind = f"size={meta.shape}", meta.dtype._kind
     suffixes = ["device='meta'"] if tensor.is_meta else []
     if meta.layout is not None:
@@ -162,12 +161,12 @@ def __repr__(tensor: Tensor) -> str:
         text, implied = "[]", default_of(Kind.FLOAT)
         suffixes += [size] * (meta.ndim != 1)
     else:
-        text, implied = _elements(read(tensor), kind), default_of(kind)
+        text, implied = _elements(read(tensor), kind, len(opening)), default_of(kind)
     if meta.dtype is not implied:
         suffixes.append(f"dtype={meta.dtype}")
     if tensor._node is not None:
         suffixes.append("requires_grad=True" if tensor._node.is_leaf else f"grad_fn={tensor._node}")
-    return _closed(_OPENING + text, suffixes)
+    return _closed(opening + text, suffixes, len(opening))
 
 
 @method

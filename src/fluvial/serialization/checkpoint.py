@@ -1,81 +1,123 @@
-"""`save` and `load`."""
+"""`save` and `load`, which choose between the formats."""
 
 from __future__ import annotations
 
-import json
+import functools
+import io
 import os
+import pickle
+import struct
+import zipfile
 import zlib
-from collections.abc import Mapping
-from typing import IO, Any
-
-import numpy as np
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeAlias
 
 from fluvial.core.device import device as Device
-from fluvial.core.device import usable
-from fluvial.serialization import files
-from fluvial.serialization.structure import Decoder, Encoder
+from fluvial.core.tensor import Tensor
+from fluvial.ops import UntypedStorage, empty, is_storage
+from fluvial.serialization import files, native, pt
+from fluvial.serialization.pt.unpickling import Refusal
+from fluvial.serialization.structure import NotPlainData
 
-VERSION = 1
-
-
-def _checksum(structure: str, arrays: Mapping[str, np.ndarray]) -> str:
-    crc = zlib.crc32(structure.encode())
-    for name in sorted(arrays):
-        array = arrays[name]
-        crc = zlib.crc32(f"{name} {array.dtype.name} {list(array.shape)}".encode(), crc)
-        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
-    return f"{crc:08x}"
+MapLocation: TypeAlias = str | Device | Mapping[str, str] | Callable[[Any, str], Any] | None
+_PYTORCH_SUFFIXES = ".pt", ".pth", ".bin", ".ckpt", ".tar"
+_SIGNS_OF_DAMAGE = (
+    *(ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError),
+    *(pickle.UnpicklingError, struct.error, zipfile.BadZipFile, zlib.error),
+)
 
 
-def save(obj: Any, f: str | os.PathLike[str] | IO[bytes]) -> None:
-    """Write tensors, numbers, strings and None, nested in dicts, lists and tuples, as a safetensors file.
+def _check_pickle_module(pickle_module: Any, caller: str) -> None:
+    if pickle_module not in (None, pickle):
+        raise NotImplementedError(f"{caller}: only Python's own pickle is supported, but got {pickle_module!r}.")
 
-    A path gets either the whole new checkpoint, or keeps what it had.
 
-    >>> import io
+def save(
+    obj: Any,
+    f: files.File,
+    pickle_module: Any = pickle,
+    pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
+    *,
+    format: Literal["pt", "safetensors"] | None = None,
+) -> None:
+    """Write `obj` to a path or a binary file. A path gets either the whole new checkpoint, or keeps what it had.
+
+    A name such as *.pt or *.pth gets PyTorch's format, and *.safetensors gets that. With any other name it is
+    safetensors if that can hold the object: tensors, numbers, strings and None, in dicts, lists and tuples.
+
     >>> save({"epoch": 3, "weights": [flow.ones(2)]}, file := io.BytesIO())
     >>> load(io.BytesIO(file.getvalue()))
     {'epoch': 3, 'weights': [tensor([1., 1.])]}
     """
-    encoder = Encoder()
-    structure = json.dumps(encoder.encode(obj), separators=(",", ":"), allow_nan=False)
-    metadata = {
-        "format": "pt",  # Hugging Face's loaders ask whose conventions the weights follow
-        "fluvial.version": str(VERSION),
-        "fluvial.structure": structure,
-        "fluvial.crc32": _checksum(structure, encoder.arrays),
-    }
-    files.write(f, encoder.arrays, metadata)
+    _check_pickle_module(pickle_module, "save")
+    if not _use_new_zipfile_serialization:
+        raise NotImplementedError("save: the format of PyTorch 1.5 and before can be read, but not written.")
+    if format not in ("pt", "safetensors", None):
+        raise ValueError(f"save: format must be 'pt', 'safetensors' or None, but got {format!r}.")
+    name = str(os.fspath(f) if isinstance(f, os.PathLike) else getattr(f, "name", f)).lower()
+    if format == "safetensors" or (format is None and not name.endswith(_PYTORCH_SUFFIXES)):
+        try:
+            return native.write(obj, f)
+        except NotPlainData:
+            if format or name.endswith(".safetensors"):
+                raise
+    files.write_with(f, lambda stream: pt.write(obj, stream, pickle_protocol))
+
+
+def _placed(map_location: MapLocation, storage: UntypedStorage, location: str) -> UntypedStorage:
+    if callable(map_location):
+        if is_storage(chosen := map_location(storage, location)):
+            return chosen.untyped()
+    elif map_location is not None:
+        location = str(map_location.get(location, location) if isinstance(map_location, Mapping) else map_location)
+    kind = location.partition(":")[0]
+    if kind not in ("cpu", "meta"):
+        raise NotImplementedError(f"load: a tensor belongs on {location!r}, which is missing. Pass map_location='cpu'.")
+    return storage if kind == "cpu" else UntypedStorage(len(storage), device=kind)
 
 
 def load(
-    f: str | os.PathLike[str] | IO[bytes], map_location: str | Device | None = None, *, weights_only: bool = True
+    f: files.File,
+    map_location: MapLocation = None,
+    pickle_module: Any = None,
+    *,
+    weights_only: bool | None = True,
+    mmap: bool | None = None,
+    **pickle_load_args: Any,
 ) -> Any:
-    """Read what `save` wrote, or any safetensors file as a dict of tensors, onto the device `map_location`.
+    """Read what `save` or `torch.save` wrote, or any safetensors file as a dict of tensors.
 
-    It never runs code from the file, so `weights_only` always holds.
+    It runs no code from the file, unless `weights_only` is False. `map_location` is a device, a dict from the saved
+    devices to others, or a function of a storage and its saved device. `mmap` maps a file of PyTorch's into memory.
 
-    >>> import io
     >>> save(flow.ones(2), file := io.BytesIO())
     >>> load(io.BytesIO(file.getvalue()), map_location="meta")
     tensor(..., device='meta', size=(2,))
     """
-    if not isinstance(map_location, str | Device | None):
-        raise NotImplementedError(f"load: map_location must be a device or None, but got {map_location!r}.")
-    device = usable(map_location)
-    arrays, metadata = files.read(f)
-    decoder = Decoder(arrays, device)
-    if not any(key.startswith("fluvial.") for key in metadata):
-        return {name: decoder.tensor(name) for name in arrays}
-    version, structure = metadata.get("fluvial.version", ""), metadata.get("fluvial.structure", "")
-    if version.isdecimal() and int(version) > VERSION:
-        raise RuntimeError(
-            f"load: {files.name_of(f)} has format version {version}, but this fluvial reads up to {VERSION}."
-            " Upgrade fluvial."
-        )
-    if version != str(VERSION) or metadata.get("fluvial.crc32") != _checksum(structure, arrays):
-        raise files.damaged(f, "its contents do not match their checksum")
-    try:
-        return decoder.decode(json.loads(structure))
-    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as fault:
-        raise files.damaged(f, f"its structure is invalid: {fault!r}") from None
+    _check_pickle_module(pickle_module, "load")
+    if not isinstance(map_location, str | Device | Mapping | None) and not callable(map_location):
+        raise TypeError(f"load: map_location must be a device, a dict or a function, but got {map_location!r}.")
+    if mmap and not isinstance(f, str | os.PathLike):
+        raise ValueError(f"load: mmap=True needs a path, but got {type(f).__name__}.")
+    if unknown := pickle_load_args.keys() - {"encoding", "errors", "fix_imports"}:
+        raise TypeError(f"load: got an unexpected keyword argument {unknown.pop()!r}.")
+    place = functools.partial(_placed, map_location)
+
+    def place_tensor(tensor: Tensor) -> Tensor:
+        storage = place(tensor.untyped_storage(), "cpu")
+        return empty(0, dtype=tensor.dtype, device=storage.device).set_(storage, 0, tensor.shape)
+
+    with files.opened(f) as stream, Device("cpu"):
+        start = stream.read(9)
+        stream.seek(-len(start), io.SEEK_CUR)
+        if not pt.is_pt(start):
+            if mmap:
+                raise NotImplementedError("load: mmap=True is for PyTorch's files only. Leave it out.")
+            return native.read(stream, place_tensor)
+        try:
+            return pt.read(stream, place, weights_only is not False, bool(mmap), pickle_load_args)
+        except (NotImplementedError, Refusal):
+            raise
+        except _SIGNS_OF_DAMAGE as fault:
+            raise files.damaged(f, f"{type(fault).__name__}: {fault}") from fault

@@ -14,11 +14,12 @@ from fluvial.core.device import usable
 from fluvial.core.host import computed
 from fluvial.core.meta import meta_of
 from fluvial.core.state import state
-from fluvial.core.storage import Storage
+from fluvial.core.storage import BorrowedStorage, SharedStorage, Storage
 from fluvial.core.tensor import Tensor, alias, handle, method
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.nn.parameter import Parameter
 
-_TAPE_ATTRIBUTES = "_grad", "_rewrites", "_retaining"
+_TAPE_ATTRIBUTES = "_grad", "_rewrites", "_retaining", "_idle_leaf"
 
 
 # Pickles name the next two functions, so they keep their names and their arguments.
@@ -43,14 +44,15 @@ def rebuild_tensor(
     return _leaf(cls, handle(meta_of(shape, dtype, usable(device), strides), storage, offset), requires_grad)
 
 
-copyreg.pickle(Storage, lambda storage: (rebuild_storage, (storage.memory,)))
+for _kind in Storage, BorrowedStorage, SharedStorage:
+    copyreg.pickle(_kind, lambda storage: (rebuild_storage, (storage.memory,)))
 
 
 def _leaf(cls: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
     return alias(data, into=object.__new__(cls)).requires_grad_(requires_grad)
 
 
-def _attributes(tensor: Tensor) -> dict[str, Any]:
+def attributes_of(tensor: Tensor) -> dict[str, Any]:
     return {name: value for name, value in tensor.__dict__.items() if name not in _TAPE_ATTRIBUTES}
 
 
@@ -61,7 +63,7 @@ def __reduce_ex__(tensor: Tensor, protocol: Any) -> tuple[Any, ...]:
     plain = tensor if tensor.is_meta else computed(tensor)
     meta = plain._meta
     view = plain._storage, plain._offset, meta.shape, meta.strides, meta.dtype, meta.device
-    return rebuild_tensor, (type(tensor), *view, tensor.requires_grad), _attributes(tensor) or None
+    return rebuild_tensor, (type(tensor), *view, tensor.requires_grad), attributes_of(tensor) or None
 
 
 @method
@@ -76,7 +78,9 @@ def __deepcopy__(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     else:
         data = tensor.detach().clone()
     result = memo[id(tensor)] = _leaf(type(tensor), data, tensor.requires_grad)
-    result.__dict__.update(copy.deepcopy(_attributes(tensor), memo))
-    if type(tensor) is Tensor and tensor.grad is not None:  # as in PyTorch, a parameter's gradient stays behind
+    result.__dict__.update(copy.deepcopy(attributes_of(tensor), memo))
+    if (
+        not isinstance(tensor, Parameter) and tensor.grad is not None
+    ):  # as in PyTorch, a parameter's stays behind
         result.grad = copy.deepcopy(tensor.grad, memo)
     return result

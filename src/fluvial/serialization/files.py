@@ -1,12 +1,13 @@
-"""Safetensors files, as arrays and metadata."""
+"""Files that are written whole or not at all, and safetensors files as arrays and metadata."""
 
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -35,23 +36,31 @@ def name_of(file: File) -> str:
 
 
 def damaged(file: File, reason: str) -> Exception:
-    return RuntimeError(f"load: {name_of(file)} is damaged, or is not a safetensors file ({reason}).")
+    return RuntimeError(f"load: {name_of(file)} is damaged, or is not a checkpoint ({reason}).")
 
 
 def write(file: Any, arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
     import safetensors.numpy
 
-    if not _is_path(file, "write"):
-        file.write(safetensors.numpy.save(arrays, metadata))
-    elif os.path.exists(file) and not os.path.isfile(file):  # a pipe or a device must not be replaced
-        with open(file, "wb") as stream:
-            write(stream, arrays, metadata)
-    else:
-        with _replacing(os.path.realpath(file)) as draft:
-            try:
-                safetensors.numpy.save_file(arrays, draft, metadata)
-            except safetensors.SafetensorError as fault:
-                raise OSError(f"save: cannot write {name_of(file)}: {fault}") from None
+    if not _is_replaceable(file):
+        return write_with(file, lambda stream: stream.write(safetensors.numpy.save(arrays, metadata)))
+    with _replacing(os.path.realpath(file)) as draft:
+        try:
+            safetensors.numpy.save_file(arrays, draft, metadata)  # which needs no second copy in memory
+        except safetensors.SafetensorError as fault:
+            raise OSError(f"save: cannot write {name_of(file)}: {fault}") from None
+
+
+def write_with(file: Any, writer: Callable[[IO[bytes]], object]) -> None:
+    with contextlib.ExitStack() as stack:
+        if _is_replaceable(file):
+            file = stack.enter_context(_replacing(os.path.realpath(file)))
+        writer(stack.enter_context(open(file, "wb")) if _is_path(file, "write") else file)
+
+
+def _is_replaceable(file: Any) -> bool:
+    """A pipe or a device is not."""
+    return _is_path(file, "write") and (os.path.isfile(file) or not os.path.exists(file))
 
 
 @contextlib.contextmanager
@@ -84,19 +93,22 @@ def _flush(path: str) -> None:
         os.close(descriptor)
 
 
-def read(file: Any) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+@contextlib.contextmanager
+def opened(file: Any) -> Iterator[IO[bytes]]:
+    """A stream that can seek."""
+    with open(file, "rb") if _is_path(file, "read") else contextlib.nullcontext(file) as stream:
+        yield stream if hasattr(stream, "seekable") and stream.seekable() else io.BytesIO(stream.read())
+
+
+def read(file: IO[bytes]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """Each array gets aligned memory of its own, so that the file may change or vanish afterwards."""
     import safetensors
 
-    if _is_path(file, "read"):
-        with open(file, "rb") as stream:
-            return read(stream)
     content = file.read()
     try:
         entries = safetensors.deserialize(content)
     except safetensors.SafetensorError as fault:
-        is_pickle = content.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"))
-        raise damaged(file, "it looks like a pickle, which is never run" if is_pickle else str(fault)) from None
+        raise damaged(file, str(fault)) from None
     # The library has checked the header, but gives its metadata only for a path.
     header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")])
     del content

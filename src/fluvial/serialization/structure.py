@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,18 @@ from fluvial.nn.parameter import Parameter
 _RESERVED_NAME = "__metadata__"
 _SEQUENCES = {"list": list, "tuple": tuple}
 _MAPPINGS = {"ordered_dict": OrderedDict, "dict": dict}
+
+
+class NotPlainData(TypeError):
+    """The object needs a pickle."""
+
+
+def check_is_local(tensor: Tensor, name: str) -> None:
+    if tensor._meta.layout is not None:
+        raise NotImplementedError(
+            f"save: {name} is a global tensor. Gather it on every rank, with"
+            " `fluvial.from_numpy(tensor.numpy(force=True))`, and save the result on one."
+        )
 
 
 class Encoder:
@@ -33,7 +46,7 @@ class Encoder:
             return value
         if isinstance(value, complex):
             return {"complex": [self.encode(value.real), self.encode(value.imag)]}
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) and not value.is_meta:
             return self._tensor(value, ".".join(path))
         for tag, kind in _SEQUENCES.items():
             if isinstance(value, kind):
@@ -41,17 +54,14 @@ class Encoder:
         for tag, mapping in _MAPPINGS.items():
             if isinstance(value, mapping):
                 return {tag: [[self.encode(key, path), self.encode(value[key], (*path, str(key)))] for key in value]}
-        raise TypeError(
-            f"save: {'.'.join(path) or 'the object'} is a {type(value).__name__}, but a checkpoint holds only tensors,"
-            " numbers, strings and None, in dicts, lists and tuples. Of a module or optimizer, save the `state_dict()`."
+        raise NotPlainData(
+            f"save: {'.'.join(path) or 'the object'} is a {type(value).__name__}, but a safetensors file holds only"
+            " tensors, numbers, strings and None, in dicts, lists and tuples. Save a module's or optimizer's"
+            " `state_dict()`, or name the file *.pt."
         )
 
     def _tensor(self, tensor: Tensor, path: str) -> dict[str, Any]:
-        if tensor._meta.layout is not None:
-            raise NotImplementedError(
-                f"save: {path or 'the object'} is a global tensor. Gather it on every rank, with"
-                " `fluvial.from_numpy(tensor.numpy(force=True))`, and save the result on one."
-            )
+        check_is_local(tensor, path or "the object")
         memory = refresh(tensor)._storage, tensor._offset, tensor._meta
         name = self._names.get(memory)
         if name is None:
@@ -72,8 +82,8 @@ class Encoder:
 
 
 class Decoder:
-    def __init__(self, arrays: dict[str, np.ndarray], device: Any) -> None:
-        self._arrays, self._device = arrays, device
+    def __init__(self, arrays: dict[str, np.ndarray], place: Callable[[Tensor], Tensor]) -> None:
+        self._arrays, self._place = arrays, place
         self._data: dict[str, Tensor] = {}
         self._tensors: dict[tuple[str, bool, bool], Tensor] = {}
 
@@ -98,7 +108,7 @@ class Decoder:
         if name not in self._data:
             array = self._arrays[name]
             array = array.view(np.complex128).squeeze(-1) if complex128 else array
-            self._data[name] = share_array(array).to(device=self._device)
+            self._data[name] = self._place(share_array(array))
         key = name, parameter, requires_grad
         if key not in self._tensors:
             data = self._data[name].detach()

@@ -1,5 +1,5 @@
 """Tools for training."""
 
-from fluvial.utils import checkpoint
+from fluvial.core.namespaces import publish as _publish
 
-__all__ = ["checkpoint"]
+_publish(globals(), "checkpoint", "data", "dlpack")

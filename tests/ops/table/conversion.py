@@ -27,7 +27,10 @@ OPS = [
           bad=[call(x(2))], reads_values=True, unlike=["complex64"]),
     *each("numel is_floating_point is_complex is_tensor Tensor.is_contiguous Tensor.dim Tensor.ndimension"
           " Tensor.nelement Tensor.element_size Tensor.storage_offset Tensor.shape Tensor.ndim Tensor.itemsize"
-          " Tensor.nbytes", call(x(2, 3)), call(x()), call(x(2, 0)), reads_values=True),
+          " Tensor.nbytes is_signed get_device is_storage Tensor.is_shared Tensor.is_sparse Tensor.dim_order",
+          call(x(2, 3)), call(x()), call(x(2, 0)), reads_values=True),
+    *each("is_same_size Tensor.is_set_to", call(x(2), x(2)), call(x(2), x(1, 2)), reads_values=True),
+    Op("Tensor.to_dense", call(x(2))),
     *each("Tensor.size Tensor.stride", call(x(2, 3)), call(x(2, 3), -1), bad=[call(x(2), 1), call(x(), 0)],
           reads_values=True),
     Op("Tensor.__contains__", call(exactly([[1, 0], [0, 0]]), 1), call(exactly([0]), exactly(1)), reads_values=True),
@@ -39,4 +42,8 @@ NOT_OPS = """
     set_num_threads set_printoptions set_rng_state to_global vmap Tensor.backward Tensor.cuda Tensor.data_ptr
     Tensor.numpy Tensor.register_hook Tensor.register_post_accumulate_grad_hook Tensor.requires_grad_
     Tensor.retain_grad Tensor.to_global Tensor.to_local Tensor.untyped_storage
+    are_deterministic_algorithms_enabled asarray from_dlpack from_file frombuffer get_autocast_dtype get_default_device
+    get_float32_matmul_precision is_autocast_enabled is_deterministic_algorithms_warn_only_enabled set_default_device
+    set_default_tensor_type set_float32_matmul_precision to_dlpack typename use_deterministic_algorithms
+    Tensor.as_subclass Tensor.is_pinned Tensor.pin_memory Tensor.set_ Tensor.share_memory_ Tensor.storage
 """

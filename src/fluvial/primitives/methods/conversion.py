@@ -10,7 +10,7 @@ import ml_dtypes
 
 from fluvial.core.device import CPU, usable
 from fluvial.core.device import device as Device
-from fluvial.core.errors import error
+from fluvial.core.errors import Unsupported, error
 from fluvial.core.meta import meta_of
 from fluvial.core.storage import Storage
 from fluvial.core.tensor import Tensor, handle, method, operand, tensor_argument
@@ -45,6 +45,8 @@ _LARGEST = {
 def as_dtype(given: Any) -> DType:
     """Python's number types stand for the dtypes that hold them."""
     dtype = _PYTHON_DTYPES.get(given) if isinstance(given, type) else given
+    if isinstance(dtype, Unsupported):
+        raise dtype.refusal()
     if not isinstance(dtype, DType):
         raise error(TypeError, f"dtype must be a fluvial.dtype, such as fluvial.float32, but got {given!r}.")
     return dtype
@@ -67,10 +69,14 @@ def checked_fill(value: Any, dtype: DType) -> Tensor:
     return number
 
 
+def _checked_format(given: MemoryFormat) -> MemoryFormat:
+    if type(given) is not MemoryFormat:
+        raise error(TypeError, f"expected a memory format, such as fluvial.channels_last, but got {given!r}.")
+    return given
+
+
 def order_for(input: Tensor, requested: MemoryFormat | None) -> Order:
-    if requested is not None and not isinstance(requested, MemoryFormat):
-        raise error(TypeError, f"expected a memory format, such as fluvial.channels_last, but got {requested!r}.")
-    order = None if requested is None else requested.value
+    order = None if requested is None else _checked_format(requested).value
     if order and len(order) != input.ndim:
         raise error(RuntimeError, f"{requested!r} needs {len(order)} dimensions, but the tensor has {input.ndim}.")
     return order
@@ -79,7 +85,7 @@ def order_for(input: Tensor, requested: MemoryFormat | None) -> Order:
 @method
 def is_contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> bool:
     """Whether the elements fill their memory in the order of `memory_format`."""
-    order, meta = memory_format.value, input._meta
+    order, meta = _checked_format(memory_format).value, input._meta
     if not order:
         return meta.is_contiguous
     return len(order) == meta.ndim and meta.is_dense_in(order)
@@ -115,14 +121,14 @@ def parse_destination(args: tuple[Any, ...], device: Any, dtype: Any) -> tuple[D
     """The device, dtype and trailing flags of `to(dtype)`, `to(device, dtype)` and `to(tensor)`."""
     flags = []
     for arg in args:
-        if isinstance(arg, DType | type) and dtype is None:
+        if isinstance(arg, DType | type | Unsupported) and dtype is None:
             dtype = arg
         elif isinstance(arg, Tensor) and device is dtype is None:
             device, dtype = arg.device, arg.dtype
-        elif isinstance(arg, str | Device) and device is None:
-            device = arg
         elif isinstance(arg, bool):
             flags.append(arg)
+        elif isinstance(arg, str | int | Device) and device is None:
+            device = arg
         elif arg is not None:
             raise error(TypeError, f"expected a tensor, or at most one device and one dtype, but got {args}.")
     return None if device is None else usable(device), None if dtype is None else as_dtype(dtype), flags

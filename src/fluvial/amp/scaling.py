@@ -1,0 +1,147 @@
+"""Loss scaling, which keeps float16 gradients from underflowing."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fluvial.autograd import no_grad
+from fluvial.core.device import device as Device
+from fluvial.core.host import run_time_input
+from fluvial.core.state import forbid_replay
+from fluvial.core.tensor import Tensor
+from fluvial.ir import dtypes
+from fluvial.optim import Optimizer
+
+_LARGEST_SCALE = float(np.finfo(np.float32).max)
+
+
+class GradScaler:
+    """Multiplies the loss by a scale, and divides the gradients by it. A step whose gradients overflow is skipped.
+
+    The scale then shrinks, and it grows after each `growth_interval` good steps.
+
+    >>> weight = flow.ones(1, requires_grad=True)
+    >>> optimizer, scaler = flow.optim.SGD([weight], lr=0.5), GradScaler("cpu")
+    >>> scaler.scale(weight.sum()).backward()
+    >>> scaler.step(optimizer)
+    >>> scaler.update()
+    >>> weight
+    tensor([0.5000], requires_grad=True)
+    """
+
+    def __init__(
+        self,
+        device: str = "cuda",
+        init_scale: float = 2.0**16,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+        enabled: bool = True,
+    ) -> None:
+        if Device(device).type == "cuda" and enabled:
+            warnings.warn("GradScaler is off, since CUDA is not available. Pass device='cpu'.", stacklevel=2)
+            enabled = False
+        if enabled and not (init_scale > 0 and growth_factor > 1 > backoff_factor > 0):
+            raise ValueError(
+                "GradScaler: expected init_scale > 0 and growth_factor > 1 > backoff_factor > 0, but got"
+                f" {init_scale}, {growth_factor} and {backoff_factor}."
+            )
+        self._enabled, self._scale, self._growth_tracker = enabled, float(init_scale), 0
+        self._growth_factor, self._backoff_factor = growth_factor, backoff_factor
+        self._growth_interval = growth_interval
+        self._are_finite: dict[Optimizer, bool] = {}  # for each that has been unscaled since `update`
+        self._stepped: set[Optimizer] = set()
+
+    def scale(self, outputs: Any) -> Any:
+        """A tensor, or each of several, times the scale."""
+        if not self._enabled:
+            return outputs
+        if isinstance(outputs, Tensor):
+            widened = outputs if outputs.ndim else outputs.to(dtypes.widened(outputs.dtype))
+            return widened * run_time_input(self.get_scale)
+        if not isinstance(outputs, list | tuple) and not hasattr(outputs, "__next__"):
+            raise ValueError(f"GradScaler.scale: expected a tensor or several, but got {type(outputs).__name__}.")
+        scaled = map(self.scale, outputs)
+        return type(outputs)(scaled) if isinstance(outputs, list | tuple) else scaled
+
+    def unscale_(self, optimizer: Optimizer) -> None:
+        """Divide the optimizer's gradients by the scale now, so that they can be clipped before `step`."""
+        if not self._enabled:
+            return
+        if optimizer in self._are_finite:
+            raise RuntimeError("unscale_() has already been called on this optimizer since the last update().")
+        forbid_replay()
+        grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        if any(grad.dtype is dtypes.float16 for grad in grads):
+            raise ValueError("Attempting to unscale FP16 gradients. Keep the parameters in float32, and use autocast.")
+        with no_grad():
+            checks = [grad.mul_(1 / self._scale).isfinite().all() for grad in grads]
+        self._are_finite[optimizer] = all(checks)
+
+    def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        """`optimizer.step`, on unscaled gradients, unless one of them is infinite or NaN."""
+        if not self._enabled:
+            return optimizer.step(*args, **kwargs)
+        if "closure" in kwargs:
+            raise RuntimeError("GradScaler.step: a closure is not supported. Call backward first.")
+        if optimizer in self._stepped:
+            raise RuntimeError("step() has already been called on this optimizer since the last update().")
+        if optimizer not in self._are_finite:
+            self.unscale_(optimizer)
+        self._stepped.add(optimizer)
+        return optimizer.step(*args, **kwargs) if self._are_finite[optimizer] else None
+
+    def update(self, new_scale: float | Tensor | None = None) -> None:
+        """Adjust the scale for the next step, or set it."""
+        if not self._enabled:
+            return
+        forbid_replay()
+        if new_scale is not None:
+            self._scale = float(new_scale)
+        elif not self._are_finite:
+            raise RuntimeError("GradScaler.update: no gradients have been checked. Call `step` first.")
+        elif not all(self._are_finite.values()):
+            self._scale, self._growth_tracker = self._scale * self._backoff_factor, 0
+        else:
+            self._growth_tracker += 1
+            if self._growth_tracker >= self._growth_interval:
+                grown, self._growth_tracker = self._scale * self._growth_factor, 0
+                self._scale = grown if grown <= _LARGEST_SCALE else self._scale
+        self._are_finite, self._stepped = {}, set()
+
+    def is_enabled(self) -> bool:
+        return self._enabled
+
+    def get_scale(self) -> float:
+        return self._scale if self._enabled else 1.0
+
+    def get_growth_factor(self) -> float:
+        return self._growth_factor
+
+    def set_growth_factor(self, new_factor: float) -> None:
+        self._growth_factor = new_factor
+
+    def get_backoff_factor(self) -> float:
+        return self._backoff_factor
+
+    def set_backoff_factor(self, new_factor: float) -> None:
+        self._backoff_factor = new_factor
+
+    def get_growth_interval(self) -> int:
+        return self._growth_interval
+
+    def set_growth_interval(self, new_interval: int) -> None:
+        self._growth_interval = new_interval
+
+    def state_dict(self) -> dict[str, Any]:
+        """With PyTorch's keys. It is empty if the scaler is off."""
+        keys = "scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker"
+        return {key: getattr(self, f"_{key.lstrip('_')}") for key in keys if self._enabled}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if missing := [key for key in self.state_dict() if key not in state_dict]:
+            raise RuntimeError(f"GradScaler.load_state_dict: {missing} are missing. Was it saved by a disabled scaler?")
+        vars(self).update({f"_{key.lstrip('_')}": state_dict[key] for key in self.state_dict()})

@@ -1,0 +1,123 @@
+"""The old ways to make and name tensors: `Tensor(...)`, `FloatTensor(...)` and its kin, `new` and `type`."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from fluvial.core.device import device as Device
+from fluvial.core.errors import error, published
+from fluvial.core.meta import Size
+from fluvial.core.promotion import get_default_dtype, set_default_dtype
+from fluvial.core.tensor import Tensor, method
+from fluvial.ir import dtypes
+from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.creation import empty
+from fluvial.ops.data import tensor
+from fluvial.ops.storages import TypedStorage, is_storage
+
+__all__ = [
+    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor",
+    "IntTensor", "LongTensor", "ShortTensor", "set_default_tensor_type", "typename",
+]  # fmt: skip
+
+_NAMES = {dtype: kind.__name__.replace("Storage", "Tensor") for dtype, kind in TypedStorage.by_dtype.items()}
+_NAMES |= {dtype: f"UInt{8 * dtype.itemsize}Tensor" for dtype in (dtypes.uint16, dtypes.uint32, dtypes.uint64)}
+
+
+def _constructed(args: tuple[Any, ...], dtype: DType, device: str | Device | None) -> Tensor:
+    """From sizes, from a sequence of numbers, or as a view of a tensor or a storage."""
+    if len(args) != 1 or isinstance(args[0], numbers.Number | Size):
+        return empty(*args or (0,), dtype=dtype, device=device)
+    (source,) = args
+    if is_storage(source):
+        return empty(0, dtype=dtype, device=source.device).set_(source)
+    if not isinstance(source, Tensor):
+        return tensor(source, dtype=dtype, device=device)
+    if source.dtype is not dtype:
+        raise error(TypeError, f"expected a tensor of {dtype}, but got one of {source.dtype}. Convert it with `to`.")
+    return source.view(source.shape)
+
+
+def _new(cls: type[Tensor], *args: Any, device: str | Device | None = None) -> Tensor:
+    """`Tensor(2, 3)` is `empty(2, 3)`, `Tensor([2, 3])` holds those numbers, and `Tensor(x)` is a view of `x`."""
+    dtype = args[0].dtype if args and isinstance(args[0], Tensor) else get_default_dtype()
+    result = _constructed(args, dtype, device)
+    result.__class__ = cls
+    return result
+
+
+method(staticmethod(_new), "__new__")
+
+
+@method
+def new(input: Tensor, *args: Any, device: str | Device | None = None) -> Tensor:
+    """`Tensor(...)`, with this tensor's dtype and device."""
+    return _constructed(args, input.dtype, device or input.device)
+
+
+class _TensorType(type):
+    """Calling such a class makes a tensor of its dtype, and every such tensor counts as an instance."""
+
+    dtype: DType
+    is_cuda = is_sparse = False
+
+    def __call__(cls, *args: Any, device: str | Device | None = None) -> Tensor:
+        return _constructed(args, cls.dtype, device or "cpu")
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.is_cpu
+
+
+def _tensor_type(dtype: DType) -> Any:
+    return _TensorType(_NAMES[dtype], (), {"dtype": dtype, "__module__": "fluvial"})
+
+
+BoolTensor, ByteTensor, CharTensor = map(_tensor_type, (dtypes.bool, dtypes.uint8, dtypes.int8))
+ShortTensor, IntTensor, LongTensor = map(_tensor_type, (dtypes.int16, dtypes.int32, dtypes.int64))
+HalfTensor, BFloat16Tensor = map(_tensor_type, (dtypes.float16, dtypes.bfloat16))
+FloatTensor, DoubleTensor = map(_tensor_type, (dtypes.float32, dtypes.float64))
+
+
+def _dtype_of(kind: Any) -> Any:
+    if kind is Tensor:
+        return get_default_dtype()
+    if not isinstance(kind, str):
+        return kind.dtype if isinstance(kind, _TensorType) else kind
+    package, _, name = kind.partition(".")
+    for dtype, known in _NAMES.items():
+        if package in ("fluvial", "torch") and name == known:
+            return dtype
+    raise error(ValueError, f"invalid type {kind!r}. Use a name such as 'fluvial.FloatTensor', or a dtype.")
+
+
+def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """The name of this tensor's type, or the tensor converted to a dtype, or to a type by its class or name.
+
+    >>> flow.ones(1).type(flow.LongTensor).type()
+    'fluvial.LongTensor'
+    """
+    if dtype is None:
+        return f"fluvial.{'' if input.is_cpu else f'{input.device.type}.'}{_NAMES[input.dtype]}"
+    return input.to(dtype=_dtype_of(dtype), non_blocking=non_blocking)
+
+
+published(_type, "type")
+method(_type)
+
+
+def set_default_tensor_type(t: Any, /) -> None:
+    """`set_default_dtype`, by a type's class or name."""
+    set_default_dtype(_dtype_of(t))
+
+
+def typename(obj: Any, /) -> str:
+    """A tensor's type, or the full name of any other object's class.
+
+    >>> typename(flow.ones(1)), typename(1)
+    ('fluvial.FloatTensor', 'int')
+    """
+    if isinstance(obj, Tensor):
+        return _type(obj)
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")

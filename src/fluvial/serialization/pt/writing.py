@@ -1,0 +1,129 @@
+"""Writes the zip archive that `torch.load` reads."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import struct
+import sys
+import zipfile
+from collections import OrderedDict
+from typing import IO, Any
+
+import numpy as np
+
+from fluvial.core.device import device as Device
+from fluvial.core.host import computed
+from fluvial.core.meta import Size
+from fluvial.core.storage import Storage
+from fluvial.core.tensor import Tensor
+from fluvial.ir import dtypes
+from fluvial.nn.parameter import Buffer, Parameter
+from fluvial.ops import TypedStorage, is_storage
+from fluvial.serialization.copying import attributes_of
+from fluvial.serialization.structure import check_is_local
+
+_ALIGNMENT = 64  # of each record, so that a mapped file can be computed on
+_PUBLIC = "fluvial", "fluvial.nn", "fluvial.nn.functional", "fluvial.optim", "fluvial.optim.lr_scheduler"
+
+
+class _Name:
+    """A global of PyTorch's, which is written down without being imported."""
+
+    def __init__(self, path: str) -> None:
+        self.module, _, self.name = path.rpartition(".")
+
+    def __call__(self) -> None:
+        """`pickle` insists that what rebuilds an object can be called."""
+
+
+class _Record:
+    """A storage, as elements of one dtype. It becomes a file of the archive."""
+
+    def __init__(self, key: str, dtype: dtypes.dtype, memory: np.ndarray) -> None:
+        self.key, self.dtype, self.memory = key, dtype, memory
+
+
+class _Pickler(pickle._Pickler):
+    """The Python one, since the C one cannot write a name that it cannot look up."""
+
+    def __init__(self, file: IO[bytes], protocol: int) -> None:
+        super().__init__(file, protocol)
+        self.records: dict[tuple[Storage, dtypes.dtype], _Record] = {}
+
+    def save(self, obj: Any, save_persistent_id: bool = True) -> None:
+        name = obj if type(obj) is _Name else _name_of(obj)
+        if name is None:
+            super().save(obj, save_persistent_id)  # type: ignore[misc]
+        else:
+            self.write(pickle.GLOBAL + f"{name.module}\n{name.name}\n".encode())  # type: ignore[attr-defined]
+
+    def persistent_id(self, obj: Any) -> Any:
+        record = self._record(obj._flat) if is_storage(obj) else obj
+        if type(record) is not _Record:
+            return None
+        kind = TypedStorage.by_dtype.get(record.dtype)
+        if kind is None or not isinstance(obj, _Record | TypedStorage):
+            return "storage", _Name("torch.storage.UntypedStorage"), record.key, "cpu", record.memory.size
+        return "storage", _Name(f"torch.{kind.__name__}"), record.key, "cpu", record.memory.size // kind.dtype.itemsize
+
+    def _record(self, tensor: Tensor) -> _Record:
+        """PyTorch's reader cannot view one storage as two dtypes, so each gets a copy."""
+        storage, dtype = tensor._storage, tensor.dtype
+        memory = storage.memory[: storage.memory.size // dtype.itemsize * dtype.itemsize]
+        return self.records.setdefault((storage, dtype), _Record(str(len(self.records)), dtype, memory))
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, Size):
+            return _Name("torch.Size"), (tuple(obj),)
+        if isinstance(obj, Device):
+            return _Name("torch.device"), (str(obj),)
+        if not isinstance(obj, Tensor):
+            return NotImplemented
+        check_is_local(obj, "the object holds a tensor that")
+        kind, attributes = type(obj), attributes_of(obj)
+        if kind is Parameter:
+            arguments = obj.detach(), obj.requires_grad, OrderedDict(), *filter(None, [attributes])
+            return _Name(f"torch._utils._rebuild_parameter{'_with_state' if attributes else ''}"), arguments
+        rebuild, arguments = self._plain(obj)
+        if kind is Tensor and not attributes:
+            return rebuild, arguments
+        return _Name("torch._tensor._rebuild_from_type_v2"), (rebuild, kind, arguments, attributes)
+
+    def _plain(self, tensor: Tensor) -> tuple[_Name, tuple[Any, ...]]:
+        if tensor.is_meta:
+            arguments = tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.requires_grad
+            return _Name("torch._utils._rebuild_meta_tensor_no_storage"), arguments
+        plain = computed(tensor)
+        view = self._record(plain), plain.storage_offset(), tuple(plain.shape), plain.stride()
+        if plain.dtype in TypedStorage.by_dtype:
+            return _Name("torch._utils._rebuild_tensor_v2"), (*view, tensor.requires_grad, OrderedDict())
+        return _Name("torch._utils._rebuild_tensor_v3"), (*view, False, OrderedDict(), plain.dtype)
+
+
+def _name_of(obj: Any) -> _Name | None:
+    """PyTorch's name for `obj`, or else its public one, which stays valid when fluvial's files move."""
+    if isinstance(obj, dtypes.dtype):
+        return _Name(f"torch.{obj._name}")
+    if obj is Tensor or obj is Buffer:
+        return _Name("torch.Tensor")
+    if callable(obj) and isinstance(name := getattr(obj, "__name__", None), str):
+        for module in _PUBLIC:
+            if vars(sys.modules.get(module, object)).get(name) is obj:
+                return _Name(f"{module}.{name}")
+    return None
+
+
+def write(obj: Any, stream: IO[bytes], protocol: int) -> None:
+    pickler = _Pickler(pickled := io.BytesIO(), protocol)
+    pickler.dump(obj)
+    contents: dict[str, Any] = {"data.pkl": pickled.getvalue(), "byteorder": sys.byteorder.encode(), "version": b"3\n"}
+    contents |= {f"data/{record.key}": record.memory.data for record in pickler.records.values()}
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, content in contents.items():
+            entry = zipfile.ZipInfo(f"archive/{name}")
+            entry.file_size, entry.CRC, is_large = len(content), 0, len(content) > 2**30
+            padding = -(archive.start_dir + len(entry.FileHeader(is_large)) + 4) % _ALIGNMENT
+            entry.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
+            with archive.open(entry, "w", force_zip64=is_large) as member:
+                member.write(content)
