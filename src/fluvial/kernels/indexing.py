@@ -7,6 +7,7 @@ The kernel walks the index's shape as planes of rows and columns. At each place 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -16,7 +17,8 @@ from fluvial.ir.dtypes import dtype as DType
 from fluvial.ir.steps import Operand, Step, Table
 from fluvial.ir.target import Target
 
-_Mode = Literal["gather", "scatter", "add"]
+_Combine = Callable[[kl.Value, kl.Value], kl.Value]
+_Mode = Literal["gather", "scatter"] | _Combine  # a scatter may combine the old element with the new
 _BITS = {1: dtypes.uint8, 2: dtypes.uint16, 4: dtypes.uint32, 8: dtypes.uint64}
 _ELEMENTS_PER_TASK = 1 << 14
 _MOST_OWNERS = 16
@@ -57,7 +59,20 @@ def plan_scatter(
     error: Callable[[int], Exception],
 ) -> list[Step]:
     """Set or add to `out[.., index[.., i, ..], ..]` from `source[.., i, ..]`, in place and in order of `i`."""
-    return _plan(target, source, out, index, dim, "add" if accumulate else "scatter", error)
+    return _plan(target, source, out, index, dim, operator.add if accumulate else "scatter", error)
+
+
+def plan_scatter_reduce(
+    target: Target,
+    out: Operand,
+    index: Operand,
+    source: Operand,
+    dim: int,
+    combine: _Combine,
+    error: Callable[[int], Exception],
+) -> list[Step]:
+    """`plan_scatter`, with any way to accumulate."""
+    return _plan(target, source, out, index, dim, combine, error)
 
 
 def _plan(
@@ -69,7 +84,7 @@ def _plan(
     mode: _Mode,
     error: Callable[[int], Exception],
 ) -> list[Step]:
-    if mode != "add" or not listed.dtype.is_floating_point:
+    if not callable(mode):
         bits = _BITS[listed.dtype.itemsize]
         listed, addressed = listed._replace(dtype=bits), addressed._replace(dtype=bits)
     axes = list(map(_Axis, index.shape, listed.strides, addressed.strides, index.strides))
@@ -148,7 +163,7 @@ def _move(
         if mode == "gather":
             listed.store(addressed.load(lanes))
         else:
-            addressed.store(addressed.load(lanes) + listed.load(lanes) if mode == "add" else listed.load(lanes))
+            addressed.store(mode(addressed.load(lanes), listed.load(lanes)) if callable(mode) else listed.load(lanes))
 
     def checked(position: kl.Value) -> kl.Value:
         kl.require(position.bitcast(dtypes.uint64) < bound.bitcast(dtypes.uint64), position)

@@ -20,7 +20,7 @@ _COLUMNS_PER_TASK = 256
 class Scanner(NamedTuple):
     """`total = step(total, *elements)`, from `initial` on. Floats keep their totals in float64."""
 
-    initial: int
+    initial: Callable[[DType], float]
     step: Callable[..., kl.Value]
     reference: Callable[..., Any]  # the whole scan, along the first axis of arrays
 
@@ -69,7 +69,7 @@ def _scan_rows(
     dtype = _total_dtype(operands[0].dtype)
     for item in kl.loop(kl.task() * block, kl.minimum((kl.task() + 1) * block, count)):
         starts = batch_item(batch, item, [operand + first for operand, first in zip(operands, firsts)])
-        total = kl.Variable(kl.constant(scanner.initial, dtype))
+        total = kl.Variable(kl.constant(scanner.initial(dtype), dtype))
         for index in kl.loop(length):
             out, *sources = (start + index * step for start, step in zip(starts, steps))
             total.value = scanner.step(total.value, *(source.load().to(dtype) for source in sources))
@@ -105,7 +105,7 @@ def _scan_columns(
     for item in kl.loop(first_item, kl.minimum(first_item + block, count)):
         starts = batch_item(batch, item, [operand + (first + left) for operand, first in zip(operands, firsts)])
         for column in kl.loop(0, columns, lanes):
-            (totals + column).store(kl.constant(scanner.initial, dtype, lanes))
+            (totals + column).store(kl.constant(scanner.initial(dtype), dtype, lanes))
         for index in kl.loop(length):
             row, whole = [start + index * step for start, step in zip(starts, steps)], columns & -lanes
             for column in kl.loop(0, whole, lanes):

@@ -5,9 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from fluvial.backends.cpu import CpuBackend
+import numpy as np
+
+from fluvial.backends.cpu import CpuBackend, Explain
+from fluvial.backends.executable import link
+from fluvial.core.device import backend_of
 from fluvial.core.errors import error
-from fluvial.core.meta import Meta
+from fluvial.core.host import read, share_array
+from fluvial.core.level import constant_beside
+from fluvial.core.meta import Meta, broadcast_shapes
 from fluvial.core.primitive import Call, Labels, Primitive
 from fluvial.core.tensor import Tensor, operand
 from fluvial.ir import dtypes
@@ -15,7 +21,9 @@ from fluvial.ir.nest import Formula, Require
 from fluvial.ir.steps import Operand, Step
 from fluvial.primitives.creation import blank_like, full_like
 from fluvial.primitives.joining import labels_except
+from fluvial.primitives.logic import choose
 from fluvial.primitives.loop import Body
+from fluvial.primitives.mutation import can_write_directly, write
 from fluvial.primitives.pointwise import Elementwise
 
 
@@ -66,9 +74,18 @@ class Scatter(Primitive):
     def lower(
         self, backend: CpuBackend, out: Operand, x: Operand, *rest: Operand, dim: int, fault: type[Exception]
     ) -> list[Step]:
-        index, source = rest
-        explain = functools.partial(_out_of_range, fault, x.shape[dim])
-        return backend.copy(out, x) + backend.scatter(out, index, source, dim + len(x.shape), self.accumulates, explain)
+        return backend.copy(out, x) + self.lower_in_place(backend, out, *rest, dim=dim, fault=fault)
+
+    def lower_in_place(
+        self, backend: CpuBackend, out: Operand, index: Operand, source: Operand, *, dim: int, fault: type[Exception]
+    ) -> list[Step]:
+        explain = functools.partial(_out_of_range, fault, out.shape[dim])
+        return self.moves(backend, out, index, source, dim + len(out.shape), explain)
+
+    def moves(
+        self, backend: CpuBackend, out: Operand, index: Operand, source: Operand, dim: int, explain: Explain
+    ) -> list[Step]:
+        return backend.scatter(out, index, source, dim, self.accumulates, explain)
 
     def labels(self, call: Call) -> Labels:
         return labels_except(call, call.named["dim"])
@@ -108,13 +125,66 @@ class CheckIndex(Elementwise):
         return functools.partial(_out_of_range, call.named["fault"], call.named["size"])
 
 
-gather, scatter, scatter_add, check_index = Gather(), Scatter(), ScatterAdd(), CheckIndex()
+class Ensure(Elementwise):
+    """`index` itself, once `holds` is seen to be true everywhere. A kernel checks that, so Python reads nothing."""
+
+    def infer(self, index: Meta, holds: Meta, *, fault: type[Exception], message: str) -> Meta:
+        return index.fresh(broadcast_shapes(index.shape, holds.shape))
+
+    def emit(self, call: Call, body: Body, *args: int) -> int:
+        return body.add(Require(*args), dtypes.int64)
+
+    def explain_failure(self, call: Call) -> Callable[[int], Exception]:
+        return lambda culprit: error(*call.attributes)
+
+
+gather, scatter, scatter_add, check_index, ensure = Gather(), Scatter(), ScatterAdd(), CheckIndex(), Ensure()
+
+
+def ensured(index: Tensor, holds: Tensor, fault: type[Exception], message: str) -> Tensor:
+    return ensure(index, holds, attributes=(fault, message))
+
+
+def picked(x: Tensor, index: Tensor, dim: int) -> Tensor:
+    return gather(x, index, attributes=(dim, IndexError))
+
+
+def nonzero_places(x: Tensor) -> Tensor:
+    """The coordinates of the elements that are not zero, a row for each dimension. It reads their values."""
+    flat = np.flatnonzero(read(x.to(dtypes.bool)))
+    places = np.empty((x.ndim, len(flat)), np.int64)
+    for dim in range(x.ndim - 1, 0, -1):
+        outer = flat // (x.shape[dim] or 1)
+        places[dim], flat = flat - outer * x.shape[dim], outer
+    places[:1] = flat
+    return constant_beside(share_array(places), x)
 
 
 def checked(index: Tensor, size: int, *, negative: bool = False, fault: type[Exception] = IndexError) -> Tensor:
     """`index` as int64, checked against `size`. With `negative`, it may be as low as `-size`."""
     low = operand(-size if negative else 0)
     return check_index(index.to(dtypes.int64), low, operand(size), attributes=(size, fault))
+
+
+def wrapped(index: Tensor, size: int, fault: type[Exception] = IndexError) -> Tensor:
+    """`checked`, with negative indices counted from the end."""
+    index = checked(index, size, negative=True, fault=fault)
+    return choose(index < 0, index + size, index)
+
+
+def scatter_into(primitive: Scatter, x: Tensor, index: Tensor, source: Tensor, dim: int) -> None:
+    """Scatter in place, by indices that have been `checked`. On plain tensors, it touches only what they name."""
+    operands, attributes = (x, index, source), (dim, IndexError)
+    if not can_write_directly(*operands):
+        write(x, primitive(*operands, attributes=attributes), derived=True)
+        return
+    call = primitive.call((attributes, x._meta, index._meta, source._meta))
+    if "in_place" not in call.memo:
+        arrays = [meta.operand(number) for number, meta in enumerate(call.operands)]
+        call.memo["in_place"] = link(primitive.lower_in_place(backend_of(x.device), *arrays, **call.named), 3)
+    x._storage.prepare_for_write()
+    call.memo["in_place"](x._data, index._data, source._data)
+    x._storage.version += 1
 
 
 def scattered(source: Tensor, index: Tensor, dim: int, shape: tuple[int, ...]) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import ref
 
 from fluvial.core.dispatch import ViewStep, data_of, refresh, replay, tape, tracked_operands
 from fluvial.core.errors import error
@@ -14,7 +15,8 @@ from fluvial.core.promotion import can_cast
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias, operand
 from fluvial.ir import dtypes
-from fluvial.primitives.creation import converted, copy_of, order_of
+from fluvial.primitives.creation import blank_like, converted, copy_of, full_like, order_of
+from fluvial.primitives.logic import choose
 from fluvial.primitives.loop import Body
 from fluvial.primitives.pointwise import Elementwise, Pointwise
 
@@ -138,6 +140,56 @@ def is_tracked(tensor: Tensor) -> bool:
     while refresh(tensor)._node is None and tensor._level is not None:
         tensor = tensor._inner
     return tensor._node is not None
+
+
+def can_write_directly(destination: Tensor, *sources: Tensor) -> bool:
+    """Whether a kernel may change `destination`'s memory as it reads `sources`, with no tape or level to tell."""
+    copy.call(((), destination._meta, destination._meta))  # refuses an expanded tensor
+    operands = (destination, *sources)
+    if state.recorder is not None or any(refresh(x)._data is None for x in operands):
+        return False
+    base, storage = destination._view.base if destination._view else destination, destination._storage
+    if state.grad_enabled and any(x._node is not None for x in (base, *operands)):
+        return False
+    return not any(x._storage is storage or x._storage.overlaps(storage) for x in sources)
+
+
+def copy_to_write(x: Tensor, *sources: Tensor) -> Tensor:
+    """A copy of `x` that `sources` can be written into: it is batched if one of them is."""
+    result = x
+    for source in sources:
+        if source._level is not None and source._level is not result._level:
+            always = full_like(blank_like(source, attributes=((),)), operand(True), attributes=(dtypes.bool, None))
+            result = choose(always, result, False)
+    return copy_of(x) if result is x else result
+
+
+def rebind(tensor: Tensor, make_view: Callable[[Tensor], Tensor]) -> Tensor:
+    """Turn a handle into a view of what it was."""
+    node, view = refresh(tensor)._node, tensor._view
+    is_view = view is not None and view.path is not None
+    if state.grad_enabled:
+        _check_not_leaf(tensor, tensor)
+    old = alias(tensor, node)
+    old._view = view
+    if state.recorder is not None:
+        state.recorder.note_sources((tensor,))
+        if tensor._storage.memory is not None:
+            state.recorder.forbid_replay()  # the handle may outlive the call
+    # Even under `no_grad`, a tensor's node has to expect gradients of its shape.
+    keeps_node = node is None or node.is_leaf
+    was_enabled, state.grad_enabled = state.grad_enabled, state.grad_enabled or not keeps_node
+    try:
+        new = make_view(old)
+    finally:
+        state.grad_enabled = was_enabled
+    if new._meta is not tensor._meta or new._offset != tensor._offset or new._storage is not tensor._storage:
+        alias(new, node if keeps_node else new._node, into=tensor)._view = new._view if is_view else None
+        if not keeps_node:
+            tape.follow_write(node, tensor)
+            if state.recorder is not None and (tensor._level is None or not tensor._level.depth):
+                state.recorder.tracked.append(ref(tensor))
+    return tensor
 
 
 def update(function: Callable[..., Tensor], destination: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -21,7 +21,7 @@ from fluvial.primitives.logic import choose
 from fluvial.primitives.loop import Body, LoopPrimitive, Space
 
 
-def _bounds(dtype: DType) -> tuple[float, float]:
+def bounds_of(dtype: DType) -> tuple[float, float]:
     if dtype is dtypes.bool:
         return False, True
     if dtype.is_floating_point:
@@ -89,11 +89,11 @@ class Extremum(Reduction):
 
 
 class Max(Extremum):
-    reducer = Reducer("max", lambda dtype: _bounds(dtype)[0], larger, np.maximum)
+    reducer = Reducer("max", lambda dtype: bounds_of(dtype)[0], larger, np.maximum)
 
 
 class Min(Extremum):
-    reducer = Reducer("min", lambda dtype: _bounds(dtype)[1], smaller, np.minimum)
+    reducer = Reducer("min", lambda dtype: bounds_of(dtype)[1], smaller, np.minimum)
 
 
 sum_, max_, min_ = Sum(), Max(), Min()

@@ -6,6 +6,7 @@ a linear recurrence.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -16,12 +17,17 @@ from fluvial.backends.cpu import CpuBackend
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call, Labels, Primitive
 from fluvial.core.tensor import Tensor, operand
+from fluvial.ir import language as kl
 from fluvial.ir.nest import Reducer
 from fluvial.ir.steps import Operand, Step
+from fluvial.kernels import derived_maths
 from fluvial.kernels.scans import Scanner
+from fluvial.primitives.arithmetic import larger, smaller
 from fluvial.primitives.creation import full_like
 from fluvial.primitives.joining import concatenate, labels_except
-from fluvial.primitives.reductions import Reduction, with_dims_kept
+from fluvial.primitives.logic import choose
+from fluvial.primitives.reductions import Reduction, bounds_of, with_dims_kept
+from fluvial.primitives.transcendental import exp
 
 
 class Scan(Primitive):
@@ -42,7 +48,7 @@ class Scan(Primitive):
 class CumulativeSum(Scan):
     operand_names = ("x",)
     linear_in = (("x",),)
-    scanner = Scanner(0, operator.add, np.add.accumulate)
+    scanner = Scanner(lambda dtype: 0, operator.add, np.add.accumulate)
 
     def vjp_x(self, grad: Tensor, dim: int, reverse: bool) -> Tensor:
         return cumulative_sum(grad, attributes=(dim, not reverse))
@@ -50,30 +56,69 @@ class CumulativeSum(Scan):
 
 class CumulativeProduct(Scan):
     operand_names = ("x",)
-    scanner = Scanner(1, operator.mul, np.multiply.accumulate)
+    scanner = Scanner(lambda dtype: 1, operator.mul, np.multiply.accumulate)
 
     def vjp_x(self, grad: Tensor, x: Tensor, out: Tensor, dim: int, reverse: bool) -> Tensor:
         return _previous(out, dim, reverse, first=1) * _carried_back(grad, x, dim, reverse)
 
 
+def _recur(total: kl.Value, factor: kl.Value, term: kl.Value) -> kl.Value:
+    return kl.select(factor == 0, term, factor * total + term)
+
+
 def _solve_recurrence(factors: np.ndarray, terms: np.ndarray) -> Any:
     for index in range(1, len(terms)):
-        terms[index] += factors[index] * terms[index - 1]
+        terms[index] += np.where(factors[index] == 0, 0, factors[index] * terms[index - 1])
     return terms
 
 
 class Recurrence(Scan):
-    """`out[i] = factors[i] * out[i - 1] + terms[i]`, from 0."""
+    """`out[i] = factors[i] * out[i - 1] + terms[i]`, from 0. A factor of 0 starts afresh, even after infinity."""
 
     operand_names = ("factors", "terms")
     linear_in = (("terms",),)
-    scanner = Scanner(0, lambda total, factor, term: factor * total + term, _solve_recurrence)
+    scanner = Scanner(lambda dtype: 0, _recur, _solve_recurrence)
 
     def vjp(
         self, grad: Tensor, factors: Tensor, out: Tensor, dim: int, reverse: bool, needs: Sequence[bool]
     ) -> Sequence[Tensor | None]:
         carried = _carried_back(grad, factors, dim, reverse)
         return _previous(out, dim, reverse, first=0) * carried if needs[0] else None, carried
+
+
+class RunningMax(Scan):
+    operand_names = ("x",)
+    scanner = Scanner(lambda dtype: bounds_of(dtype)[0], larger, np.maximum.accumulate)
+
+
+class RunningMin(Scan):
+    operand_names = ("x",)
+    scanner = Scanner(lambda dtype: bounds_of(dtype)[1], smaller, np.minimum.accumulate)
+
+
+def _accumulate_logarithms(x: np.ndarray) -> Any:
+    if x.dtype.kind != "c":
+        return np.logaddexp.accumulate(x)
+    for index in range(1, len(x)):
+        pair = x[index - 1], x[index]
+        low, high = np.where(pair[0].real < pair[1].real, pair, pair[::-1])
+        x[index] = np.where(low.real == -math.inf, high, high + np.log1p(np.exp(low - high)))
+    return x
+
+
+class LogCumulativeSumExp(Scan):
+    operand_names = ("x",)
+    scanner = Scanner(lambda dtype: -math.inf, derived_maths.logaddexp, _accumulate_logarithms)
+
+    def vjp_x(self, grad: Tensor, x: Tensor, out: Tensor, dim: int, reverse: bool) -> Tensor:
+        # Each factor is one total's share of the next, so none can overflow.
+        factors = _share(_previous(out, dim, reverse, first=-math.inf), out)
+        return _share(x, out) * _carried_back(grad, factors, dim, reverse)
+
+
+def _share(part: Tensor, whole: Tensor) -> Tensor:
+    """exp(part) / exp(whole). A part of nothing has no share, even of nothing."""
+    return exp(choose(part == -math.inf, -math.inf, choose(part == math.inf, 0, part - whole)))
 
 
 class Product(Reduction):
@@ -90,7 +135,7 @@ class Product(Reduction):
         return with_dims_kept(grad, call) * (before * after)
 
 
-def _previous(x: Tensor, dim: int, reverse: bool, first: int) -> Tensor:
+def _previous(x: Tensor, dim: int, reverse: bool, first: float) -> Tensor:
     """For each element, the one that a scan meets just before it."""
     length = x.shape[dim]
     if not length:
@@ -106,3 +151,14 @@ def _carried_back(grad: Tensor, factors: Tensor, dim: int, reverse: bool) -> Ten
 
 
 cumulative_sum, cumulative_product, recurrence, product = CumulativeSum(), CumulativeProduct(), Recurrence(), Product()
+running_max, running_min, log_cumulative_sum_exp = RunningMax(), RunningMin(), LogCumulativeSumExp()
+
+
+def product_of_others(x: Tensor, groups: Tensor, dim: int) -> Tensor:
+    """For each element, the product of the others in its run of equal `groups`, which are not negative."""
+    sides = []
+    for reverse in False, True:
+        is_first = _previous(groups, dim, reverse, first=-1) != groups
+        factors = choose(is_first, 0, _previous(x, dim, reverse, first=0))
+        sides.append(recurrence(factors, is_first.to(x.dtype), attributes=(dim, reverse)))
+    return sides[0] * sides[1]

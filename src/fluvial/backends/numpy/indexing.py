@@ -20,19 +20,28 @@ def gather(out: Operand, source: Operand, index: Operand, dim: int, error: Calla
 def scatter(
     out: Operand, index: Operand, source: Operand, dim: int, accumulate: bool, error: Callable[[int], Exception]
 ) -> list[Step]:
-    wide = dtypes.widened(out.dtype)._numpy
-
-    def add(out: np.ndarray, index: np.ndarray, source: np.ndarray) -> None:
-        total = out.astype(wide)
-        np.add.at(total, _places(index, dim, out.shape[dim], error), source.astype(wide))
-        out[...] = total
+    if accumulate:
+        return scatter_reduce(out, index, source, dim, np.add, error)
 
     def overwrite(out: np.ndarray, index: np.ndarray, source: np.ndarray) -> None:
         # NumPy keeps the last of repeated writes in the order of memory, which flattening makes the logical order.
         places = np.broadcast_arrays(*_places(index, dim, out.shape[dim], error))
         out[tuple(place.ravel() for place in places)] = source.ravel()
 
-    return [HostCall(add if accumulate else overwrite, (out, index, source))]
+    return [HostCall(overwrite, (out, index, source))]
+
+
+def scatter_reduce(
+    out: Operand, index: Operand, source: Operand, dim: int, combine: np.ufunc, error: Callable[[int], Exception]
+) -> list[Step]:
+    wide = dtypes.widened(out.dtype)._numpy
+
+    def run(out: np.ndarray, index: np.ndarray, source: np.ndarray) -> None:
+        total = out.astype(wide)
+        combine.at(total, _places(index, dim, out.shape[dim], error), source.astype(wide))
+        out[...] = total
+
+    return [HostCall(run, (out, index, source))]
 
 
 def _places(index: np.ndarray, dim: int, bound: int, error: Callable[[int], Exception]) -> tuple[np.ndarray, ...]:

@@ -14,16 +14,16 @@ from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.creation import checked_dtype
-from fluvial.ops.forms import op
+from fluvial.ops.forms import op, with_numpy_names
 from fluvial.ops.maths.comparison import truth
 from fluvial.ops.maths.elementwise import maximum, minimum
-from fluvial.primitives.creation import flat_indices, indices_along
+from fluvial.primitives.creation import copy_of, flat_indices, indices_along
 from fluvial.primitives.logic import choose
 from fluvial.primitives.reductions import Reduction, max_, min_, sum_
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "log_softmax", "logsumexp", "max", "mean", "min", "softmax",
-    "std", "sum", "var",
+    "all", "amax", "amin", "aminmax", "any", "argmax", "argmin", "log_softmax", "logsumexp", "max", "mean", "min",
+    "nanmean", "nansum", "softmax", "std", "std_mean", "sum", "var", "var_mean",
 ]  # fmt: skip
 
 Dims: TypeAlias = int | Sequence[int] | None
@@ -32,6 +32,11 @@ Dims: TypeAlias = int | Sequence[int] | None
 class ValuesAndIndices(NamedTuple):
     values: Tensor
     indices: Tensor
+
+
+class MinAndMax(NamedTuple):
+    min: Tensor
+    max: Tensor
 
 
 def reduced_dims(meta: Meta, dim: Dims) -> tuple[int, ...]:
@@ -87,6 +92,31 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
 
 @op
 @fused
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The `sum` of the elements that are not NaN.
+
+    >>> nansum(flow.tensor([1.0, math.nan, 2.0]))
+    tensor(3.)
+    """
+    may_have_nan = dtypes.is_inexact(tensor_argument(input).dtype)
+    return sum(choose(input != input, 0, input) if may_have_nan else input, dim, keepdim, dtype=dtype)
+
+
+@op
+@fused
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The `mean` of the elements that are not NaN.
+
+    >>> nanmean(flow.tensor([1.0, math.nan, 2.0]))
+    tensor(1.5000)
+    """
+    check_inexact(tensor_argument(input).dtype)
+    check_inexact(dtype := checked_dtype(dtype, input.dtype))
+    return (nansum(input, dim, keepdim, dtype=dtypes.widened(dtype)) / sum(input == input, dim, keepdim)).to(dtype)
+
+
+@op
+@fused
 def var(
     input: Tensor,
     dim: Dims = None,
@@ -134,6 +164,44 @@ def std(
     return choose(variance == 0, 0, choose(variance == 0, 1, variance).sqrt()).to(dtypes.real_part(input.dtype))
 
 
+@with_numpy_names
+@fused
+def var_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`var` and `mean` together.
+
+    >>> var_mean(flow.tensor([1.0, 5.0]))
+    (tensor(8.), tensor(3.))
+    """
+    spread = var(input, dim, unbiased, keepdim, correction=correction)
+    return spread, mean(input, None if isinstance(dim, bool) else dim, keepdim)
+
+
+@with_numpy_names
+@fused
+def std_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`std` and `mean` together.
+
+    >>> std_mean(flow.tensor([1.0, 5.0]), correction=0)
+    (tensor(2.), tensor(3.))
+    """
+    spread = std(input, dim, unbiased, keepdim, correction=correction)
+    return spread, mean(input, None if isinstance(dim, bool) else dim, keepdim)
+
+
 def _extreme(primitive: Reduction, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     meta = tensor_argument(input)
     if not _count(input, dim):
@@ -160,6 +228,18 @@ def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     tensor([1, 2])
     """
     return _extreme(min_, input, dim, keepdim)
+
+
+@op
+@fused
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
+    """`amin` and `amax` together.
+
+    >>> aminmax(flow.tensor([3, 1, 2]))
+    MinAndMax(min=tensor(1), max=tensor(3))
+    """
+    dim = None if dim is None else checked_dim(dim, tensor_argument(input).ndim)
+    return MinAndMax(_extreme(min_, input, dim, keepdim), _extreme(max_, input, dim, keepdim))
 
 
 @fused
@@ -270,7 +350,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """
     input = input if dtypes.is_inexact(tensor_argument(input).dtype) else input * 1.0
     x = widened(input)
-    peak = peak_of(x, dim)
+    peak = peak_of(copy_of(x, dtypes.real_part(x.dtype)) if x.dtype.is_complex else x, dim)
     peak = choose(abs(peak) == math.inf, 0, peak)
     total = sum((x - peak).exp(), dim, True)
     result = choose(total == 0, -math.inf, choose(total == 0, 1, total).log() + peak).to(input.dtype)

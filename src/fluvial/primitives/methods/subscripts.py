@@ -11,21 +11,44 @@ import numpy as np
 
 from fluvial.core.dispatch import apply_view
 from fluvial.core.errors import error
-from fluvial.core.host import read, share_array
+from fluvial.core.host import share_array
 from fluvial.core.level import constant_beside
 from fluvial.core.meta import broadcast_shapes
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, as_operand, method
 from fluvial.ir import dtypes
 from fluvial.primitives import views
-from fluvial.primitives.indexing import checked, gather, scatter
+from fluvial.primitives.indexing import gather, nonzero_places, scatter, scatter_add, scatter_into, wrapped
 from fluvial.primitives.logic import choose
 from fluvial.primitives.methods.conversion import checked_fill
-from fluvial.primitives.mutation import update, write
+from fluvial.primitives.mutation import can_write_directly, write
+
+_PARTS = Tensor, np.ndarray, list, tuple, range, slice, type(None), type(...)
 
 
 def _is_mask(index: Any) -> bool:
     return isinstance(index, Tensor) and index.dtype in (dtypes.bool, dtypes.uint8)
+
+
+def _as_array(index: Any) -> np.ndarray:
+    try:
+        array = np.array(index)
+    except ValueError:
+        raise error(ValueError, f"the lists in the index {index!r} differ in length.") from None
+    if not array.size and array.dtype != bool:
+        return array.astype(np.int64)
+    if array.dtype.kind not in "biuf":
+        raise error(TypeError, f"a list in an index must hold integers or booleans, but got {index!r}.")
+    return array
+
+
+def _as_tuple(subscript: Any) -> tuple[Any, ...]:
+    """As in PyTorch, a short list of more than numbers stands for a tuple."""
+    if isinstance(subscript, tuple):
+        return subscript
+    if isinstance(subscript, list) and len(subscript) < 32 and any(isinstance(item, _PARTS) for item in subscript):
+        return tuple(subscript)
+    return (subscript,)
 
 
 def _normalized(input: Tensor, index: Any) -> Any:
@@ -33,8 +56,7 @@ def _normalized(input: Tensor, index: Any) -> Any:
     if index is None or index is ... or type(index) in (int, slice):
         return index
     if isinstance(index, list | tuple | range | np.ndarray | bool | np.bool_):
-        array = np.array(index)
-        index = share_array(array if array.size or array.dtype == bool else array.astype(np.int64))
+        index = share_array(_as_array(index))
         index = constant_beside(index, input) if index.ndim or _is_mask(index) else index
     if isinstance(index, Tensor):
         if dtypes.is_inexact(index.dtype):
@@ -53,7 +75,7 @@ def _consumed(index: Any) -> int:
 
 def _viewed(input: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """Apply the indices that give views. The tensors that remain are keyed by the first dimension that each indexes."""
-    indices = [_normalized(input, index) for index in (subscript if type(subscript) is tuple else (subscript,))]
+    indices = [_normalized(input, index) for index in (subscript if type(subscript) is tuple else _as_tuple(subscript))]
     spare = input.ndim - sum(map(_consumed, indices))
     if spare < 0:
         raise error(IndexError, f"too many indices for a tensor of {input.ndim} dimensions.")
@@ -82,7 +104,10 @@ def _viewed(input: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
 
 def _sliced(input: Tensor, dim: int, index: slice) -> Tensor:
     size = input._meta.shape[dim]
-    start, stop, step = index.indices(size)
+    try:
+        start, stop, step = index.indices(size)
+    except (TypeError, ValueError) as fault:
+        raise error(type(fault), f"a slice takes integers or None, and a positive step, but got {index}.") from None
     if step < 0:
         raise error(ValueError, f"the step of a slice must be positive, but got {step}.")
     length = len(range(start, stop, step))
@@ -104,11 +129,9 @@ def _lookup(input: Tensor, indices: dict[int, Tensor]) -> _Lookup:
     by_dim: dict[int, Tensor] = {}
     for dim, index in indices.items():
         if _is_mask(index):
-            places = [constant_beside(share_array(found.copy()), index) for found in np.nonzero(read(index))]
-            by_dim.update(enumerate(places, dim))
+            by_dim.update(enumerate(nonzero_places(index), dim))
         else:
-            index = checked(index, input.shape[dim], negative=True)
-            by_dim[dim] = choose(index < 0, index + input.shape[dim], index)
+            by_dim[dim] = wrapped(index, input.shape[dim])
     try:
         picked = broadcast_shapes(*(index.shape for index in by_dim.values()))
     except RuntimeError:
@@ -148,18 +171,29 @@ def __setitem__(input: Tensor, subscript: Any, value: Any) -> None:
         raise error(TypeError, f"cannot assign a {type(value).__name__} to a tensor. Make it a tensor first.")
     if source is not value and not dtypes.is_inexact(input._meta.dtype):  # a float that overflows is infinity
         checked_fill(value, input.dtype)
+    assign(input, subscript, source)
+
+
+def assign(input: Tensor, subscript: Any, source: Tensor, accumulate: bool = False) -> None:
+    """`input[subscript] = source`. With `accumulate` it adds, once for each time that an element is named."""
     target, indices = _viewed(input, subscript)
     if not indices:
-        write(target, _fitted(source, target.shape))
+        source = _fitted(source, target.shape)
+        write(target, target + source if accumulate else source)
     elif len(indices) == 1 and _is_mask(mask := indices[min(indices)]) and source.numel() == 1:
         # This needs no count of the mask's elements, so it can be compiled and batched.
         mask = mask.view(*mask.shape, *[1] * (target.ndim - min(indices) - mask.ndim)) != 0
-        update(lambda old, mask, new: choose(mask, new.reshape(()).to(old.dtype), old), target, mask, source)
+        new = source.reshape(()).to(target.dtype)
+        write(target, choose(mask, target + new if accumulate else new, target), derived=True)
     else:
         lookup = _lookup(target, indices)
         source = _fitted(source, lookup.shape).to(input.dtype).expand(lookup.shape).reshape(lookup.picks.shape)
-        table = scatter(lookup.permuted.reshape(lookup.table), lookup.picks, source, attributes=(-2, IndexError))
-        write(lookup.permuted, table.view(lookup.permuted.shape))
+        primitive, table = scatter_add if accumulate else scatter, lookup.permuted.reshape(lookup.table)
+        if table._storage is input._storage and can_write_directly(table, lookup.picks, source):
+            scatter_into(primitive, table, lookup.picks, source, -2)
+        else:
+            table = primitive(table, lookup.picks, source, attributes=(-2, IndexError))
+            write(lookup.permuted, table.view(lookup.permuted.shape))
 
 
 def _fitted(source: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -167,6 +201,11 @@ def _fitted(source: Tensor, shape: tuple[int, ...]) -> Tensor:
     while source.ndim > len(shape) and source.shape[0] == 1:
         source = source.squeeze(0)
     return source
+
+
+@method
+def __delitem__(input: Tensor, subscript: Any) -> None:
+    raise error(TypeError, "a tensor's elements cannot be deleted. Index the ones to keep.")
 
 
 @method

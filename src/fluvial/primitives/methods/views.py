@@ -10,6 +10,7 @@ from fluvial.core.dispatch import apply_view
 from fluvial.core.errors import error, published
 from fluvial.core.meta import checked_dim, checked_sizes
 from fluvial.core.tensor import Tensor, method, tensor_argument
+from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.primitives import views
 from fluvial.primitives.creation import CONTIGUOUS, copy_of
@@ -229,6 +230,8 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """
     if not tensor_argument(input).ndim:
         raise error(RuntimeError, "a 0-d tensor cannot be narrowed. Use `reshape(1)` first.")
+    if isinstance(start, Tensor) and (start.ndim or start.dtype._kind is not Kind.INTEGER):
+        raise error(RuntimeError, f"`start` must be an int or a 0-d tensor of one, but got {start._meta}.")
     dim, (start, length) = _dim_from_back(input, dim), checked_sizes((start, length))
     size = input._meta.shape[dim]
     if not -size <= start <= size:

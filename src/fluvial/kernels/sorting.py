@@ -1,0 +1,140 @@
+"""The first few elements of each row in sorted order, and binary search."""
+
+from __future__ import annotations
+
+import math
+
+from fluvial.ir import dtypes
+from fluvial.ir import language as kl
+from fluvial.ir.steps import Operand, Step
+from fluvial.ir.target import Target
+from fluvial.kernels.batch import batch_item, batch_table, merged_batch
+
+MOST_LEADERS = 64  # each newcomer may push them all along
+_ELEMENTS_PER_TASK = 1 << 14
+_SEARCHES_PER_TASK = 1 << 11
+
+
+def plan_leaders(target: Target, out: Operand, source: Operand, descending: bool, runs: bool) -> list[Step]:
+    """The indices that a stable sort of each row would put first, as many as `out`'s rows hold."""
+    length, rows = source.shape[-1], math.prod(out.shape[:-1]) if runs and out.numel else 0
+    block = -(-_ELEMENTS_PER_TASK // max(length, 1))
+    launch = _leaders.launch(
+        [out, source],
+        [out.strides[-1], source.strides[-1]],
+        [out.shape[-1], length],
+        batch_table(merged_batch([out, source], len(out.shape) - 1)),
+        rows,
+        block,
+        tasks=-(-rows // block),
+        descending=descending,
+        lanes=target.lanes(dtypes.int64 if source.dtype.itemsize == 8 else dtypes.int32),
+    )
+    return [launch]
+
+
+def _key(x: kl.Value, descending: bool) -> kl.Value:
+    """An integer that sorts as `x` does, with NaN above all and the two zeros equal."""
+    signed = dtypes.int64 if x.dtype.itemsize == 8 else dtypes.int32
+    largest = 2 ** (8 * signed.itemsize - 1) - 1
+    if x.dtype.is_floating_point:
+        x = x.to(dtypes.widened(x.dtype))
+        bits = x.bitcast(signed)
+        key = kl.select(x != x, largest, kl.select(bits < 0, -(bits & largest), bits))
+    elif x.dtype.itemsize == signed.itemsize and not x.dtype.is_signed:
+        key = x.bitcast(signed) ^ ~largest
+    else:
+        key = x.to(signed)
+    return ~key if descending else key
+
+
+@kl.kernel
+def _leaders(
+    operands: list[kl.Pointer],
+    steps: list[kl.Value],
+    lengths: list[kl.Value],
+    batch: kl.Pointer,
+    rows: kl.Value,
+    block: kl.Value,
+    *,
+    descending: bool,
+    lanes: int,
+) -> None:
+    (out_step, step), (count, length) = steps, lengths
+    key_dtype = dtypes.int64 if operands[1].dtype.itemsize == 8 else dtypes.int32
+    keys, indices = kl.local(key_dtype, MOST_LEADERS + 1) + 1, kl.local(dtypes.int64, MOST_LEADERS)
+    keys[-1] = -(2 ** (8 * key_dtype.itemsize - 1))  # no key passes it
+
+    def insert(key: kl.Value, index: kl.Value, last: kl.Value) -> None:
+        place = kl.Variable(last)
+        with kl.repeat(lambda: key < keys[place.value - 1]):
+            keys[place.value], indices[place.value] = keys[place.value - 1], indices[place.value - 1]
+            place.value -= 1
+        keys[place.value], indices[place.value] = key, index
+
+    def challenge(row: kl.Pointer, start: kl.Value, stop: kl.Value) -> None:
+        for index in kl.loop(start, stop):
+            key = _key(row[index * step], descending)
+            with kl.when(key < keys[count - 1]):
+                insert(key, index, count - 1)
+
+    for item in kl.loop(kl.task() * block, kl.minimum((kl.task() + 1) * block, rows)):
+        out, row = batch_item(batch, item, operands)
+        for index in kl.loop(count):
+            insert(_key(row[index * step], descending), index, index)
+        # In a long row, most vectors hold nothing that beats the last leader.
+        whole = count + kl.select(step == 1, (length - count) & -lanes, 0)
+        for start in kl.loop(count, whole, lanes):
+            with kl.when(kl.any_lane(_key((row + start).load(lanes), descending) < keys[count - 1])):
+                challenge(row, start, start + lanes)
+        challenge(row, whole, length)
+        for place in kl.loop(count):
+            out[place * out_step] = indices[place]
+
+
+def plan_search(out: Operand, sequence: Operand, values: Operand, right: bool) -> list[Step]:
+    """Where each of a row of `values` belongs in that row of `sequence`."""
+    operands = [out, sequence, values]
+    rows, width = math.prod(out.shape[:-1]), out.shape[-1]
+    block = -(-_SEARCHES_PER_TASK // max(width, 1))
+    launch = _search.launch(
+        operands,  # type: ignore[arg-type]
+        [operand.strides[-1] for operand in operands],
+        [sequence.shape[-1], width],
+        batch_table(merged_batch(operands, len(out.shape) - 1)),
+        rows,
+        block,
+        tasks=-(-rows // block) * -(-width // _SEARCHES_PER_TASK),
+        right=right,
+    )
+    return [launch]
+
+
+@kl.kernel
+def _search(
+    operands: list[kl.Pointer],
+    steps: list[kl.Value],
+    lengths: list[kl.Value],
+    batch: kl.Pointer,
+    rows: kl.Value,
+    block: kl.Value,
+    *,
+    right: bool,
+) -> None:
+    (out_step, sequence_step, value_step), (length, width) = steps, lengths
+    strips = (width - 1) // _SEARCHES_PER_TASK + 1
+    first_row, left = kl.task() // strips * block, kl.task() % strips * _SEARCHES_PER_TASK
+    for item in kl.loop(first_row, kl.minimum(first_row + block, rows)):
+        out, sequence, values = batch_item(batch, item, operands)
+        for column in kl.loop(left, kl.minimum(left + _SEARCHES_PER_TASK, width)):
+            out[column * out_step] = _bisect(sequence, sequence_step, length, values[column * value_step], right)
+
+
+def _bisect(sequence: kl.Pointer, step: kl.Value, length: kl.Value, value: kl.Value, right: bool) -> kl.Value:
+    low, high = kl.Variable(0), kl.Variable(length)
+    with kl.repeat(lambda: low.value < high.value):
+        middle = (low.value + high.value) >> 1
+        pivot = sequence[middle * step]
+        is_before = pivot > value if right else pivot >= value
+        low.value, high.value = kl.select(is_before, low.value, middle + 1), kl.select(is_before, middle, high.value)
+    return low.value
