@@ -49,7 +49,6 @@ LAYERS = [
     ("InstanceNorm1d", (4, 7), call(4)),
     ("InstanceNorm2d", IMAGE, call(4, affine=True, track_running_stats=True)),
     ("LocalResponseNorm", IMAGE, call(2, 0.5)),
-    ("CrossMapLRN2d", (2, 3, 4, 4), call(5, 0.5)),
     ("SyncBatchNorm", LINE, call(4)),
 ]
 
@@ -127,6 +126,18 @@ def test_resizing_images_of_many_bands(mode, memory):
         agree("interpolate", call(x(2, channels, 41, 37).laid(memory), size, mode=mode))
 
 
+def test_group_norm_with_channels_last():
+    agree("group_norm", call(x(2, 32, 6, 5).laid("channels_last"), 8, x(32), x(32)))
+
+
+def test_antialiasing_to_one_column():
+    image = normal(1, 2, 5, 4)
+    column = nn.functional.interpolate(flow.tensor(image), (3, 1), mode="bilinear", antialias=True)
+    assert_same(
+        column.mT, torch.nn.functional.interpolate(torch.tensor(image).mT, (1, 3), mode="bilinear", antialias=True)
+    )
+
+
 @pytest.mark.parametrize("antialias", [False, True])
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 def test_resized_bytes_are_exactly_pytorchs(mode, antialias):
@@ -143,8 +154,8 @@ def test_adaptive_pools_keep_an_infinity_to_its_own_windows(name):
 
 
 def test_cross_map_windows_move_past_the_first_channel():
-    image = normal(1, 7, 2, 2)
-    assert_same(nn.CrossMapLRN2d(3, 0.5)(flow.tensor(image)), torch.nn.LocalResponseNorm(3, 0.5)(torch.tensor(image)))
+    assert repr(nn.CrossMapLRN2d(3)) == repr(torch.nn.CrossMapLRN2d(3))
+    check_call(nn.CrossMapLRN2d(3, 0.5), torch.nn.LocalResponseNorm(3, 0.5), normal(2, 7, 2, 2))
 
 
 def test_lp_pool_has_a_zero_gradient_on_zeros():

@@ -61,9 +61,8 @@ def taps(filter: Filter, dtype: DType) -> Taps:
         reads, weights = (_smoothed if filter.antialias else _interpolated)(filter, real)
     writes = np.arange(filter.outputs)[:, None]
     writes, reads, weights = map(np.ravel, np.broadcast_arrays(writes, reads.clip(0, filter.inputs - 1), weights))
-    first, count, weights = _banded(
-        *((reads, writes) if filter.is_transposed else (writes, reads)), weights, filter.size
-    )
+    rows, columns = (reads, writes) if filter.is_transposed else (writes, reads)
+    first, count, weights = _banded(rows, columns, weights, filter.size)
     return Taps(first, count, (_fixed_point(weights) if filter.is_fixed_point else weights).astype(dtype._numpy))
 
 
@@ -83,7 +82,7 @@ def _nearest(filter: Filter) -> np.ndarray:
     if filter.mode == "nearest-exact":
         return ((outputs + 0.5) * np.float32(filter.step)).astype(np.float32).astype(np.int64)
     if filter.outputs in (filter.inputs, 2 * filter.inputs):
-        return outputs * filter.inputs // filter.outputs
+        return outputs * filter.inputs // filter.outputs  # whatever the scale factor, as in PyTorch
     return (outputs.astype(np.float32) * np.float32(filter.step)).astype(np.int64)
 
 

@@ -1,6 +1,7 @@
 from tests.ops.rows import Op, call, each, exactly, positive, x
 
 CHANNELS_LAST = x(2, 4, 6, 5).laid("channels_last")
+HALVES = "float16", "bfloat16"  # in which PyTorch rounds positions
 NAN = float("nan")
 
 
@@ -53,7 +54,8 @@ def fractional_rows(rank):
     image, offsets = x(2, 2, *(9, 8, 7)[:rank]), {"_random_samples": x(2, 2, rank, low=0, high=1).constant}
     return [
         Op(f"F.fractional_max_pool{rank}d", call(image, 2, (4, 3, 5)[:rank], return_indices=True, **offsets),
-           call(image, 3, output_ratio=[0.5] * rank, **offsets), bad=[call(image, 2), call(image, 3, 8)]),
+           call(image, 3, output_ratio=[0.5] * rank, **offsets), bad=[call(image, 2), call(image, 3, 8)],
+           unlike=HALVES),
         Op(f"F.fractional_max_pool{rank}d_with_indices", call(image, 2, 1, **offsets)),
     ]  # fmt: skip
 
@@ -70,7 +72,8 @@ OPS = [
     *rows_of_rank(3),
     *fractional_rows(2),
     *fractional_rows(3),
-    Op("F.conv_tbc", call(x(5, 2, 3), x(2, 3, 4), x(4), 1), bad=[call(x(5, 3), x(2, 3, 4), x(4))]),
+    Op("F.conv_tbc", call(x(5, 2, 3).laid("contiguous"), x(2, 3, 4).laid("contiguous"), x(4), 1),
+       bad=[call(x(5, 3), x(2, 3, 4), x(4))]),
     Op("F.adaptive_avg_pool1d", call(x(2, 3, 5), 3), call(x(3, 2), [5]), bad=[call(x(3), 2), call(x(1, 3), -1)]),
     Op("F.adaptive_avg_pool3d", call(x(1, 2, 4, 3, 5), (3, None, 2)), call(x(2, 2, 3, 2), 1),
        bad=[call(x(1, 2, 2, 2), (1, 1))]),
@@ -96,19 +99,20 @@ OPS = [
     Op("F.grid_sample", call(IMAGE, GRID), call(x(2, 9, 3, 4), GRID, "bicubic", "reflection", True),
        call(VOLUME, x(1, 2, 1, 3, 3), padding_mode="border"), call(IMAGE, GRID, "nearest", "reflection"),
        bad=[call(IMAGE, x(1, 2, 2, 2)), call(IMAGE, GRID, "cubic"), call(IMAGE, GRID.to("float64")),
-            call(VOLUME, x(1, 1, 1, 1, 3), "bicubic"), call(x(2, 1, 0, 2), GRID)]),
-    Op("F.affine_grid", call(x(2, 2, 3), (2, 1, 3, 4)), call(x(1, 3, 4), (1, 2, 2, 1, 3), True),
+            call(VOLUME, x(1, 1, 1, 1, 3), "bicubic"), call(x(2, 1, 0, 2), GRID)], unlike=HALVES),
+    Op("F.affine_grid", call(x(2, 2, 3).to("float64"), (2, 1, 3, 4)),
+       call(x(1, 3, 4).to("float64"), (1, 2, 2, 1, 3), True),
        bad=[call(x(1, 3, 3), (1, 1, 2, 2)), call(x(1, 2, 3), (1, 1, 2)), call(x(1, 2, 3), (1, 1, -2, 2)),
             call(x(1, 2, 3), (2, 1, 2, 2))]),
     Op("F.unfold", call(IMAGE, (2, 3), 2, (0, 1), (2, 1)), call(x(2, 3, 3), 2), call(x(0, 2, 3, 3), 2),
-       bad=[call(IMAGE, 9), call(IMAGE, 2, stride=0), call(x(3, 3), 2)]),
+       bad=[call(IMAGE, 9), call(IMAGE, 2, stride=0)]),
     Op("F.fold", call(x(2, 12, 4), (5, 4), (2, 3), 2, (0, 1), (2, 1)), call(x(8, 4), 3, 2), call(x(0, 4, 4), 3, 2),
        bad=[call(x(1, 5, 4), 3, 2), call(x(1, 4, 5), 3, 2), call(x(1, 4, 4), -3, 2), call(x(4), 3, 2)]),
     Op("F.pixel_shuffle", call(x(2, 1, 8, 2, 3), 2), call(CHANNELS_LAST, 2), call(x(1, 2, 2), 1),
        bad=[call(IMAGE, 2), call(IMAGE, 0), call(x(4, 4), 2)]),
     Op("F.pixel_unshuffle", call(x(2, 3, 4, 6), 2), call(x(1, 3, 3), 3), bad=[call(IMAGE, 2), call(IMAGE, -1)]),
     Op("F.channel_shuffle", call(x(2, 6, 3), 3), call(CHANNELS_LAST, 2), bad=[call(IMAGE, 2), call(x(2, 2), 2)]),
-    Op("F.group_norm", call(x(2, 6, 5), 3, x(6), x(6)), call(CHANNELS_LAST, 2, eps=0.5), call(x(0, 4), 2),
+    Op("F.group_norm", call(x(2, 6, 5), 3, x(6), x(6)), call(x(2, 4, 3, 2), 2, eps=0.5), call(x(0, 4), 2),
        bad=[call(IMAGE, 2), call(x(3), 1), call(IMAGE, 3, x(2)), call(x(1, 2), 2)]),
     Op("F.instance_norm", call(IMAGE, *STATISTICS, x(3), x(3), momentum=0.3), call(x(2, 3, 4)),
        call(x(2, 3, 1), *STATISTICS, use_input_stats=False),

@@ -90,7 +90,7 @@ def rms_norm(
     eps = finfo(x.dtype).eps if eps is None else eps
     check_reals(eps=eps)
     result = x * (x.square().mean(dims, keepdim=True) + eps).rsqrt()
-    return (result if weight is None else result * weight).to(input.dtype)
+    return formatted_like((result if weight is None else result * weight).to(input.dtype), input)
 
 
 def _by_channel(vector: Tensor, like: Tensor) -> Tensor:
@@ -248,12 +248,16 @@ def group_norm(
         raise error(ValueError, f"expected more than 1 value per group, but `input` is {list(shape)}.")
     _check_parameters(input, shape[1:2], weight=weight, bias=bias)
     check_reals(eps=eps)
-    x = widened(input).unflatten(1, (groups, shape[1] // groups))
-    _, centered, variance = _moments(x, tuple(range(2, x.ndim)))
-    result, by_group = centered * (variance + eps).rsqrt(), (*x.shape[1:3], *[1] * (x.ndim - 3))
-    result = result if weight is None else result * weight.view(by_group)
-    result = result if bias is None else result + bias.view(by_group)
-    return formatted_like(result.to(input.dtype).flatten(1, 2), input)
+    x, size = widened(input), shape[1] // groups
+
+    def group_mean(values: Tensor) -> Tensor:
+        """Taken channel by channel first, and given for each channel: such loops suit any order in memory."""
+        by_channel = values.mean(tuple(range(2, x.ndim))) if x.ndim > 2 else values
+        by_group = by_channel.unflatten(1, (groups, size)).mean(2, keepdim=True)
+        return by_group.expand(-1, -1, size).reshape(*shape[:2], *[1] * (x.ndim - 2))
+
+    centered = x - group_mean(x)
+    return formatted_like(_rescaled(centered, group_mean(centered.square()), weight, bias, eps).to(input.dtype), input)
 
 
 @fused
@@ -292,4 +296,4 @@ def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12, o
     """
     tensor_argument(input)
     check_reals(eps=eps)
-    return div(input, input.norm(p, dim, keepdim=True).clamp(min=eps), out=out)
+    return div(input, input.norm(p, dim, keepdim=True).clamp(min=eps), out=out)  # type: ignore[call-arg]

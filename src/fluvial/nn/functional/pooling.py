@@ -78,10 +78,8 @@ def _maxima_like(input: Tensor, values: Tensor, indices: Tensor, with_indices: b
 def _naming_maxima(name: str, with_indices: bool, summary: str, arguments: str, largest: int) -> Callable[[F], F]:
     """Each max pool has a twin that always returns the indices."""
     if with_indices:
-        summary, name = (
-            f"`{name}`, with each value's index among the flattened spatial dimensions.",
-            f"{name}_with_indices",
-        )
+        summary = f"`{name}`, with each value's index among the flattened spatial dimensions."
+        name += "_with_indices"
     example = f">>> {name}({arguments}){'[1]' * with_indices}.item()\n{largest if with_indices else float(largest)}"
     return named(name, f"{summary}\n\n{example}\n")
 

@@ -29,7 +29,7 @@ _CHANNELS_OF_A_ROW = 8  # from so many channels on, it pays to fetch a pixel's c
 class _Neighbours(NamedTuple):
     """The pixels around each point, as [batch, neighbours, points]."""
 
-    index: Tensor
+    pixel: Tensor
     is_inside: Tensor
     weight: Tensor
 
@@ -52,7 +52,7 @@ def _along(coordinate: Tensor, size: int, mode: str, padding_mode: str, align_co
         position = _confined(position, size, padding_mode, align_corners)
     if mode == "nearest":
         pixel = position.round()
-        weight = where(pixel == pixel, 1, 0 * pixel.sign())  # ones, which keep the grid in the graph
+        weight = where(pixel.isfinite(), pixel, 0) * 0 + 1  # ones, which keep the grid in the graph
     else:
         offset = indices_along(shaped_like(coordinate, (_TAPS[mode], 1)), 0) + (1 - _TAPS[mode] // 2)
         pixel = position.detach().floor() + offset
@@ -69,14 +69,14 @@ def _along(coordinate: Tensor, size: int, mode: str, padding_mode: str, align_co
 
 def _crossed(outer: _Neighbours, inner: _Neighbours, inner_size: int) -> _Neighbours:
     a, b = _Neighbours(*(part.unsqueeze(2) for part in outer)), _Neighbours(*(part.unsqueeze(1) for part in inner))
-    pairs = a.index * inner_size + b.index, a.is_inside & b.is_inside, a.weight * b.weight
+    pairs = a.pixel * inner_size + b.pixel, a.is_inside & b.is_inside, a.weight * b.weight
     return _Neighbours(*(part.flatten(1, 2) for part in pairs))
 
 
 def _blended(pixels: Tensor, neighbours: _Neighbours) -> Tensor:
     """From [batch, channels, pixels] to [batch, channels, points]. Neighbours outside read an extra pixel of zeros."""
-    (batch, channels, count), (_, taps, points) = pixels.shape, neighbours.index.shape
-    index = where(neighbours.is_inside, neighbours.index, count).flatten(1)
+    (batch, channels, count), (_, taps, points) = pixels.shape, neighbours.pixel.shape
+    index = where(neighbours.is_inside, neighbours.pixel, count).flatten(1)
     if channels < _CHANNELS_OF_A_ROW:
         table = cat([pixels, pixels.new_zeros(batch, channels, 1)], 2)
         values = gather(table, index.unsqueeze(1).expand(-1, channels, -1), attributes=(-1, IndexError))
