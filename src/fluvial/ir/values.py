@@ -106,7 +106,7 @@ class Value:
         if dtype is dtypes.bfloat16:
             bits = self.bitcast(dtypes.uint32)
             nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-            return select(self != self, 0x7FC0, nearest_even).to(dtypes.uint16).bitcast(dtype)
+            return select(self != self, (bits >> 16) | 0x40, nearest_even).to(dtypes.uint16).bitcast(dtype)
         if dtype is dtypes.bool:
             return self != 0
         return Value(compute("convert", Type(dtype, self.lanes), self.register))

@@ -142,7 +142,7 @@ class Ceil(Stepwise):
 
 
 class Round(Stepwise):
-    reference = np.round
+    reference = staticmethod(np.round)
 
     def native(self, x: Value) -> Value:
         return kl.rint(x) if x.dtype.is_floating_point else x

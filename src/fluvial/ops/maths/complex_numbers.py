@@ -8,6 +8,7 @@ from typing import Any
 
 from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
+from fluvial.core.promotion import complex_of
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ops.forms import op, pointwise, with_out
@@ -84,33 +85,36 @@ method(_writable(imag), "imag")
 method(property(H), "H")
 
 
-def _check_parts(first: Tensor, second: Tensor) -> None:
+def _check_parts(first: Tensor, second: Tensor, out: Tensor | None) -> None:
     a, b = tensor_argument(first).dtype, tensor_argument(second).dtype
     if a is not b or a not in (dtypes.float16, dtypes.float32, dtypes.float64):
         raise error(RuntimeError, f"expected two tensors of float16, float32 or float64 alike, but got {a} and {b}.")
+    if out is not None and tensor_argument(out).dtype is not complex_of(a):
+        raise error(RuntimeError, f"`out` must be {complex_of(a)} for parts of {a}, but is {out.dtype}.")
 
 
-@with_out
-def complex(real: Tensor, imag: Tensor) -> Tensor:
+_joined: Callable[..., Tensor] = with_out(lambda real, imag: complex_(real, imag))
+
+
+def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex numbers with these parts.
 
     >>> complex(flow.tensor([1.0]), flow.tensor([2.0]))
     tensor([1.+2.j])
     """
-    _check_parts(real, imag)
-    return complex_(real, imag)
+    _check_parts(real, imag, out)
+    return _joined(real, imag, out=out)
 
 
-@with_out
 @autocast_float32
-def polar(abs: Tensor, angle: Tensor) -> Tensor:
+def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex numbers with these magnitudes and angles.
 
     >>> polar(flow.tensor([2.0]), flow.tensor([1.0]))
     tensor([1.0806+1.6829j])
     """
-    _check_parts(abs, angle)
-    return complex_(abs * transcendental.cos(angle), abs * transcendental.sin(angle))
+    _check_parts(abs, angle, out)
+    return _joined(abs * transcendental.cos(angle), abs * transcendental.sin(angle), out=out)
 
 
 @op

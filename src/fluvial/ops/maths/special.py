@@ -64,9 +64,9 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
         raise error(RuntimeError, f"`p` must be from 1 to {_MOST_DIMENSIONS}, but got {p}.")
     if tensor_argument(input).dtype is dtypes.bool:
         raise error(RuntimeError, "expected numbers, but got booleans. Convert them with `to`.")
-    x, dtype = widened(input)
+    x = input if input.is_floating_point() else widened(input)[0]
     halves = flat_indices(shaped_like(x, (p,))).to(x.dtype) / 2
-    return (lgamma(x.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)).to(dtype)
+    return lgamma(x.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
 
 
 @pointwise()

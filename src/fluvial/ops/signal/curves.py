@@ -27,7 +27,7 @@ def sampled(curve: Curve, length: int, is_symmetric: bool, options: Options, fau
     length = whole_number("the length", length)
     if length < 0:
         raise error(fault, f"the length cannot be negative, but got {length}.")
-    span = length - 1 if is_symmetric or length == 1 else length
+    span = max(length - 1, 0) if is_symmetric or length == 1 else length
 
     def sample(like: Tensor, dtype: DType) -> Tensor:
         if not dtypes.is_inexact(dtype):

@@ -11,6 +11,7 @@ from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.ops.creation import Options
 from fluvial.ops.maths.arguments import real_number
+from fluvial.ops.memory import strided
 from fluvial.ops.signal import curves
 from fluvial.primitives.transcendental import cos, exp
 
@@ -25,6 +26,8 @@ _NUTTALL = 0.3635819, 0.4891775, 0.1365995, 0.0106411
 def _window(curve: curves.Curve, length: int, sym: bool, options: Options) -> Tensor:
     if options.get("dtype") not in (None, dtypes.float32, dtypes.float64):
         raise error(ValueError, f"expected float32 or float64, but got {options['dtype']}. Convert the window later.")
+    if options.get("layout") not in (None, strided):
+        raise error(ValueError, f"a window is always strided, but got the layout {options['layout']}.")
     return curves.sampled(curve, length, sym, options, ValueError)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from fluvial.core.errors import error
 from fluvial.primitives.special.base import RealPairFunction
 
-_MOST_STEPS = 100_000
+_MOST_STEPS = 20_000
 
 
 class Polynomial(RealPairFunction):
