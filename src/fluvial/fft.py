@@ -1,4 +1,6 @@
 """Discrete Fourier transforms."""
 
+from fluvial.core.namespaces import publish as _publish
 from fluvial.ops.fft import *  # noqa: F403
-from fluvial.ops.fft import __all__ as __all__
+
+_publish(globals())

@@ -48,4 +48,8 @@ def test_accuracy_of_digamma_and_trigamma(dtype):
 def test_whole_division_of_floats_is_exact(name, dtype):
     a = arguments(dtype, 5_000)
     b = rng.permutation(a)
+    # Almost whole quotients, in vectors that hold no huge one.
+    divisors = rng.uniform(-9, 9, 20_000).astype(dtype)
+    multiples = divisors * rng.integers(-(2**23), 2**23, divisors.size).astype(dtype)
+    a, b = np.concatenate([multiples, a]), np.concatenate([divisors, b])
     np.testing.assert_array_equal(evaluate(name, a, b), getattr(np, name)(a, b))

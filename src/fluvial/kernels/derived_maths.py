@@ -1,4 +1,4 @@
-"""The functions that build on those of `maths`: inverse and hyperbolic ones, other bases, and `sinc`.
+"""The functions that build on those of `maths`: inverse and hyperbolic ones, other bases, `fmod` and `sinc`.
 
 As there, they work on any number of lanes. The series interpolate their functions at Chebyshev nodes.
 """
@@ -166,6 +166,19 @@ def hypot(a: Value, b: Value) -> Value:
         return maths.libm("hypot", a, b)
     x, y = a.to(float64), b.to(float64)
     return kl.select((abs(a) == math.inf) | (abs(b) == math.inf), math.inf, kl.sqrt(kl.fma(x, x, y * y)).to(float32))
+
+
+def fmod(a: Value, b: Value) -> Value:
+    """Exact. The C library's takes one lane at a time, so float32 avoids it while the wider type holds every digit."""
+    a, b = unify(a, b)
+    if a.dtype is float64:
+        return a % b
+    x, y = a.to(float64), b.to(float64)
+    quotient = kl.trunc(x / y)
+    result = kl.Variable(kl.copysign(kl.fma(-quotient, y, x).to(float32), a))
+    with kl.when(kl.any_lane((abs(quotient) > 2.0**24) | (abs(y) == math.inf))):
+        result.value = a % b
+    return result.value
 
 
 def logaddexp(a: Value, b: Value) -> Value:

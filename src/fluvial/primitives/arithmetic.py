@@ -199,6 +199,21 @@ class Maximum(Binary):
         return share_if_less(grad, a, b)
 
 
+class Clamp(Pointwise):
+    """Between two numbers. An element that lies on one keeps its gradient."""
+
+    operand_names = ("x", "low", "high")
+
+    def native(self, x: Value, low: Value, high: Value) -> Value:
+        return smaller(larger(x, low), high)
+
+    def reference(self, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> Any:
+        return np.minimum(np.maximum(x, low), high)
+
+    def vjp_x(self, grad: Tensor, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        return choose((x >= low) & (x <= high), grad, 0)
+
+
 class ShareIfLess(Pointwise):
     """`x` where `a < b`, half of it at a tie, and otherwise 0: every derivative of `minimum` and `maximum`."""
 
@@ -218,4 +233,4 @@ class ShareIfLess(Pointwise):
 add, subtract, multiply, divide, negate = Add(), Subtract(), Multiply(), Divide(), Negate()
 conjugate, absolute, sign, floor, truncate, relu = Conjugate(), Abs(), Sign(), Floor(), Truncate(), Relu()
 minimum, maximum, share_if_less = Minimum(), Maximum(), ShareIfLess()
-ceil, nearest = Ceil(), Round()
+ceil, nearest, clamp = Ceil(), Round(), Clamp()

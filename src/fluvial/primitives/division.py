@@ -14,6 +14,7 @@ from fluvial.ir import language as kl
 from fluvial.ir.dtypes import Kind
 from fluvial.ir.nest import Formula, Require
 from fluvial.ir.values import Value
+from fluvial.kernels import derived_maths
 from fluvial.primitives.arithmetic import truncate
 from fluvial.primitives.creation import zeros_like
 from fluvial.primitives.loop import Body
@@ -25,7 +26,7 @@ _IS_NONZERO = Formula("is_nonzero", lambda x: x != 0, lambda x: x != 0)
 def _truncated(a: Value, b: Value) -> tuple[Value, Value]:
     """The quotient towards zero, and what it leaves. A float quotient may be a rounding error from whole."""
     if a.dtype.is_floating_point:
-        rest = a % b
+        rest = derived_maths.fmod(a, b)
         return (a - rest) / b, rest
     # Dividing by zero, or the least integer by -1, would trap.
     negates = (b < 0) & (b == -1)

@@ -1,4 +1,6 @@
 """Windows, for filter design and spectral analysis."""
 
+from fluvial.core.namespaces import publish as _publish
 from fluvial.ops.signal.windows import *  # noqa: F403
-from fluvial.ops.signal.windows import __all__ as __all__
+
+_publish(globals())

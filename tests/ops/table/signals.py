@@ -39,7 +39,7 @@ OPS = [
             call(x(9), 4, window=x(3), return_complex=True), call(z(9), 4, onesided=True)], unlike=["strides"]),
     Op("istft", call(z(2, 5, 6), 8), call(z(4, 5), 7, 2, 5, positive(5).to("float64"), length=7),
        call(z(6, 4), 6, 3, center=False, normalized=True, return_complex=True), call(z(6, 4), 6, length=2),
-       call(z(5, 3), 8, length=11),
+       call(z(5, 3), 8, length=11), call(z(4, 3), 4, 2, window=z(4), return_complex=True),
        bad=[call(x(5, 6), 8), call(z(4, 6), 8), call(z(5, 6), 8, 9), call(z(5, 6), 8, return_complex=True),
             call(z(5, 6), 8, 4, window=x(8, low=0, high=0))], unlike=["strides"]),
     *each("bartlett_window blackman_window hamming_window hann_window kaiser_window", *LENGTHS, call(7, False),

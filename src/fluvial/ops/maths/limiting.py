@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 from fluvial.core.errors import error
-from fluvial.core.tensor import Tensor, tensor_argument
+from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ops.forms import op, pointwise, synonym
 from fluvial.ops.maths.comparison import ge, le
+from fluvial.primitives import arithmetic
 from fluvial.primitives.logic import choose
 from fluvial.primitives.matmul import check_same_dtype
 from fluvial.primitives.methods.conversion import checked_fill
@@ -24,6 +27,9 @@ def clamp(input: Tensor, min: Tensor | float | None = None, max: Tensor | float 
     tensor_argument(input)
     if min is None and max is None:
         raise error(RuntimeError, "at least one of `min` and `max` must be given.")
+    low, high = -math.inf if min is None else min, math.inf if max is None else max
+    if input._meta.dtype.is_floating_point and type(low) in (int, float) and type(high) in (int, float):
+        return arithmetic.clamp(input, operand(low), operand(high))
     if min is not None:
         input = _limited(input, ge(input, min), min)
     return input if max is None else _limited(input, le(input, max), max)
@@ -62,7 +68,7 @@ def clamp_max(input: Tensor, max: Tensor | float) -> Tensor:
 def fmax(input: Tensor, other: Tensor) -> Tensor:
     """The larger of each pair, ignoring a NaN. At a tie, `input` gets the gradient.
 
-    >>> fmax(flow.tensor([float("nan"), 5.0]), flow.tensor(2.0))
+    >>> fmax(flow.tensor([math.nan, 5.0]), flow.tensor(2.0))
     tensor([2., 5.])
     """
     tensor_argument(other)
@@ -73,7 +79,7 @@ def fmax(input: Tensor, other: Tensor) -> Tensor:
 def fmin(input: Tensor, other: Tensor) -> Tensor:
     """The smaller of each pair, ignoring a NaN. At a tie, `input` gets the gradient.
 
-    >>> fmin(flow.tensor([float("nan"), 1.0]), flow.tensor(2.0))
+    >>> fmin(flow.tensor([math.nan, 1.0]), flow.tensor(2.0))
     tensor([2., 1.])
     """
     tensor_argument(other)

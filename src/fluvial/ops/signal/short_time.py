@@ -10,7 +10,6 @@ from fluvial.ops import fft
 from fluvial.ops.creation import shaped_like
 from fluvial.ops.maths.arguments import whole_number
 from fluvial.ops.maths.complex_numbers import view_as_real
-from fluvial.ops.maths.elementwise import conj
 from fluvial.primitives.creation import flat_indices
 from fluvial.primitives.fourier import check_envelope
 from fluvial.primitives.indexing import scattered
@@ -123,7 +122,7 @@ def istft(
     length: int | None = None,
     return_complex: bool = False,
 ) -> Tensor:
-    """The signal whose `stft` is nearest to `input`, trimmed or padded to `length` points.
+    """The inverse of `stft`, by overlapping and adding the frames, trimmed or padded to `length` points.
 
     >>> istft(stft(flow.arange(4.0), 4, return_complex=True), 4, length=4)
     tensor([0., 1., 2., 3.])
@@ -142,8 +141,8 @@ def istft(
 
     norm = "ortho" if normalized else None
     frames = (fft.ifft if return_complex else fft.irfft)(input.mT, n_fft, norm=norm)
-    signal = _overlap_add(frames * conj(window), hop)
-    envelope = _overlap_add((window * conj(window)).real.expand(input.shape[-1], n_fft), hop)
+    signal = _overlap_add(frames * window, hop)
+    envelope = _overlap_add((window * window).expand(input.shape[-1], n_fft), hop)
     start = n_fft // 2 if center else 0
     length = signal.shape[-1] - 2 * start if length is None else whole_number("length", length)
     if length <= 0:

@@ -22,7 +22,7 @@ _gamma, _gammaln, _psi, _zeta = map(from_scipy, ("gamma", "gammaln", "psi", "zet
 
 def _hurwitz_zeta(s: Any, q: Any) -> Any:
     """Σ (q + k)⁻ˢ. SciPy takes a step for each negative term, so those are summed here as a difference of tails."""
-    q = np.asarray(q, np.float64)
+    q = np.where(q == math.inf, math.nan, q).astype(np.float64)  # as in PyTorch
     is_reflected = (q < 0) & (q != np.floor(q)) & (s == np.floor(s)) & (s > 1)
     if not is_reflected.any():
         return _zeta(s, q)
