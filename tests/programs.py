@@ -27,7 +27,17 @@ def _view(rng, pool):
             f"t[{a}][{':, ' * dim}{start}::{rng.choice([1, 1, 2])}]",
             f"t[{a}][{':, ' * dim}:{start + 1}]",
             f"t[{a}].reshape({divisor}, -1)",
+            f"t[{a}].movedim({dim}, {_dim(rng, x)})",
+            f"t[{a}].tensor_split([{start}], {dim})[1]",
+            f"t[{a}].unfold({dim}, {start + 1}, {rng.randrange(1, 4)})",
+            f"t[{a}][...].unsqueeze_({dim}).transpose_(0, -1)",
         ]
+    if x.dim() > 1:
+        choices.append(f"t[{a}].diagonal(0, 0, -1)")
+    # PyTorch loses the gradient of what lies in a view's gaps.
+    if x.is_contiguous() and x.numel() > 3:
+        rows, row_stride = rng.randrange(1, x.numel() // 2), rng.choice([1, 2])
+        choices.append(f"t[{a}].as_strided(({rows}, 2), ({row_stride}, 1))")
     return rng.choice(choices)
 
 
@@ -53,19 +63,41 @@ def _computation(rng, pool):
             f"t[{a}].logsumexp({dim}, {keep})",
             f"t[{a}].softmax({dim})",
             f"flow.cat([t[{a}], t[{a}].cos()], {dim})" if x.numel() < 50 else f"t[{a}].cos()",
+            f"t[{a}].roll(1, {dim}).contiguous()",
+            f"t[{a}].logcumsumexp({dim}).t_()" if x.dim() == 2 else f"t[{a}].cumsum({dim}).squeeze_()",
+            f"t[{a}].select_scatter(t[{a}].sum({dim}), {dim}, 0).contiguous()" if _is_writable(x) else f"-t[{a}]",
         ]
     if x.dim() == 2:
         choices.append(f"(t[{a}] @ t[{a}].t()).tanh()")
     return rng.choice(choices)
 
 
+def _is_writable(x):
+    """Whether each element has a place of its own. Otherwise the result of a write is unspecified."""
+    places = torch.arange(x.untyped_storage().nbytes()).as_strided(x.shape, x.stride())
+    return places.unique().numel() == x.numel()
+
+
 def _write(rng, pool):
-    a = rng.randrange(len(pool))
-    other = _partner(rng, pool, pool[a])
+    a = rng.choice([n for n, x in enumerate(pool) if _is_writable(x)])
+    x, other = pool[a], _partner(rng, pool, pool[a])
     # PyTorch's result is unspecified when the source overlaps the destination, so such a source is cloned.
     if pool[int(other[2:-1])].untyped_storage().data_ptr() == pool[a].untyped_storage().data_ptr():
         other += ".clone()"
     writes = [f"copy_({other})", f"add_({other})", f"mul_({other})", "mul_(0.5)", "tanh_()", "zero_()"]
+    if x.dim():
+        dim = _dim(rng, x)
+        last = f"t[{a}].new_full((1,), {x.shape[dim] - 1}).long()"
+        whole = f"{other}.expand_as(t[{a}])"
+        part, places = f"{whole}.narrow({dim}, 0, 1)", f"flow.zeros_like(t[{a}]).long()"
+        writes += [
+            f"index_add_({dim}, {last}, {part}, alpha=2)",
+            f"index_copy_({dim}, {last}, {part})",
+            f"index_fill_({dim}, {last}, 0.5)",
+            f"index_put_(({last} * 0,), {whole}[-1:], accumulate=True)",
+            f"scatter_add_({dim}, {places}, {whole})",
+            f"masked_scatter_(t[{a}] > 0.1, {whole}.contiguous())",
+        ]
     return f"t[{a}].{rng.choice(writes)}"
 
 

@@ -14,7 +14,7 @@ from fluvial.core.errors import error
 from fluvial.core.host import computed
 from fluvial.core.meta import Meta, memory_order
 from fluvial.core.primitive import Call, Labels
-from fluvial.core.state import state
+from fluvial.core.state import forbid_replay, state
 from fluvial.core.tensor import Tensor, handle, operand
 from fluvial.ir.steps import span
 from fluvial.primitives.creation import blank_like, full_like, positions
@@ -103,8 +103,8 @@ def memory_around(x: Tensor, start: int, stop: int) -> tuple[Tensor, int]:
 
 def depend_on_storage(x: Tensor) -> None:
     """A replay would bring a tensor that is like `x`, but may lie anywhere in a storage of any size."""
-    if state.recorder is not None and x._storage.memory is not None:
-        state.recorder.forbid_replay()
+    if x._storage.memory is not None:
+        forbid_replay()
 
 
 def elements_stored(x: Tensor) -> int:

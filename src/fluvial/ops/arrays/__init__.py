@@ -11,6 +11,7 @@ from fluvial.ops.arrays.reductions import *
 from fluvial.ops.arrays.scans import *
 from fluvial.ops.arrays.scattering import *
 from fluvial.ops.arrays.searching import *
+from fluvial.ops.arrays.segments import *
 from fluvial.ops.arrays.shapes import *
 from fluvial.ops.arrays.sorting import *
 from fluvial.ops.arrays.stacking import *

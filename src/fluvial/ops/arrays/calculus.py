@@ -95,6 +95,11 @@ def gradient(
     )
 
 
+def _unwrapping(x: Tensor) -> Tensor:
+    """Integers as int64, in which their sums and differences do not wrap around."""
+    return x if dtypes.is_inexact(x.dtype) else x.long()
+
+
 def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Tensor, int]:
     """The area between each two neighbours, and `dim` counted from the back."""
     dim = checked_dim(dim, tensor_argument(y).ndim) - y.ndim
@@ -103,13 +108,13 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tupl
         raise error(TypeError, "got both `x` and `dx`. Pass one.")
     if any(given is not None and tensor_argument(given).dtype is dtypes.bool for given in (y, x)):
         raise error(RuntimeError, "booleans are not supported. Convert them with `float()`.")
-    left, right = _neighbours(y if dtypes.is_inexact(y.dtype) else y.long(), dim)
+    left, right = _neighbours(_unwrapping(y), dim)
     if x is None:
         return (left + right) * (real_number(1 if dx is None else dx, "dx") / 2), dim
     if x.ndim == 1 and length and len(x) != length:
         raise error(RuntimeError, f"there are {length} samples, but {len(x)} points in `x`.")
     x = x.view(len(x), *[1] * (-1 - dim)) if x.ndim == 1 else x.view((1,) * (y.ndim - x.ndim) + x.shape)
-    return (left + right) * _steps(x if length else x.narrow(dim, 0, 0), dim) / 2, dim
+    return (left + right) * _steps(_unwrapping(x if length else x.narrow(dim, 0, 0)), dim) / 2, dim
 
 
 @with_numpy_names

@@ -104,7 +104,7 @@ def _edges(x: Tensor, bins: Tensor | int, ends: Sequence[float] | None) -> Tenso
         raise error(TypeError, "got both the edges of the bins and a `range`. Pass one.")
     if bins.ndim != 1 or bins.numel() < 2:
         raise error(RuntimeError, f"the edges must be a vector of two or more, but are {list(bins.shape)}.")
-    return bins.detach().clone()
+    return bins.detach()
 
 
 def _histogram(points: Tensor, bins: Sequence[Any], ranges: Any, weight: Tensor | None, density: bool) -> Histogram:
@@ -154,7 +154,7 @@ def histogram(
         tensor_argument(weight)
         weight = weight.reshape(-1)
     counts, (edges,) = _histogram(x, [bins], range, weight, density)
-    return Histogram(counts, edges)
+    return Histogram(counts, edges.clone())
 
 
 def histogramdd(

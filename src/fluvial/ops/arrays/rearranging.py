@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluvial.core.errors import error
-from fluvial.core.meta import checked_sizes
+from fluvial.core.meta import checked_dim, checked_sizes
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ops.arrays.arguments import integer, integers
 from fluvial.ops.arrays.indexing import flip
@@ -85,7 +85,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     """
     _check_ndim(input, 2)
     plane, turns = integers(dims, "dims"), integer(k, "k") % 4
-    if len(plane) != 2 or len({dim % input.ndim for dim in plane if -input.ndim <= dim < input.ndim}) != 2:
+    if len(plane) != 2 or len({checked_dim(dim, input.ndim) for dim in plane}) != 2:
         raise error(RuntimeError, f"`dims` must name two different ones of {input.ndim} dimensions, but got {dims}.")
     if turns % 2:
         return flip(input, plane[turns == 1]).transpose(*plane)

@@ -310,9 +310,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     check_same_dtype(input, source, "source")
     shape, count = broadcast_shapes(input.shape, mask.shape), source.numel()
     turns = mask.expand(shape).reshape(-1).cumsum(0)
-    turns = ensured(
-        turns, turns <= count, RuntimeError, f"the mask selects more than the {count} elements of `source`."
-    )
+    turns = ensured(turns, turns <= count, RuntimeError, f"the mask selects more than `source`'s {count} elements.")
     # Turns count from 1, so a zero in front serves the places before the first.
     padded = embed(source.reshape(-1), attributes=(-1, 1, 1, count + 1))
     return choose(mask, picked(padded, turns, -1).view(shape), input).contiguous()

@@ -32,7 +32,8 @@ from fluvial.primitives.methods.views import (
 __all__ = [
     "broadcast_to", "cat", "chunk", "clone", "concat", "concatenate", "detach", "flatten", "moveaxis", "movedim",
     "narrow", "permute", "ravel", "reshape", "select", "split", "split_with_sizes", "squeeze", "stack", "swapaxes",
-    "swapdims", "t", "transpose", "unbind", "unflatten", "unsqueeze",
+    "swapdims", "t", "transpose", "unbind", "unflatten", "unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes",
+    "unsqueeze",
 ]  # fmt: skip
 
 
@@ -100,6 +101,11 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
     if not isinstance(split_sizes, tuple | list):
         raise error(TypeError, f"expected a list of sizes, but got {split_sizes!r}.")
     return split(input, split_sizes, dim)
+
+
+# PyTorch's unsafe forms skip the tracking of writes, which costs nothing here.
+unsafe_chunk, unsafe_split = synonym(chunk, "unsafe_chunk"), synonym(split, "unsafe_split")
+unsafe_split_with_sizes = synonym(split_with_sizes, "unsafe_split_with_sizes")
 
 
 @method
@@ -204,4 +210,4 @@ def sum_to_size(input: Tensor, *sizes: Any, size: Sequence[int] = ()) -> Tensor:
     if len(shape) > input.ndim or any(wanted not in (1, own) for wanted, own in zip(padded, input.shape)):
         raise error(RuntimeError, f"{list(shape)} does not broadcast to {list(input.shape)}.")
     dims = [dim for dim, own in enumerate(input.shape) if own != padded[dim] or dim < input.ndim - len(shape)]
-    return input.sum(dims, keepdim=True).view(shape) if dims else input
+    return input.sum(dims, keepdim=True).view(shape) if dims or not shape else input

@@ -9,6 +9,7 @@ from typing import Any
 from fluvial.core import meta
 from fluvial.core.errors import error
 from fluvial.core.meta import Size
+from fluvial.core.promotion import common_dtype
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ops.arrays.arguments import check_parts, check_tensors, integer, integers
@@ -119,7 +120,8 @@ def block_diag(*tensors: Tensor) -> Tensor:
     check_tensors(tensors)
     if any(x.ndim > 2 for x in tensors):
         raise error(RuntimeError, f"expected at most 2 dimensions, but got {[list(x.shape) for x in tensors]}.")
-    blocks = atleast_2d(tensors)
+    dtype = common_dtype([x._meta for x in tensors])
+    blocks = [atleast_2d(x.to(dtype)) for x in tensors]
     *starts, width = itertools.accumulate((block.shape[1] for block in blocks), initial=0)
     return cat([embed(block, attributes=(-1, start, 1, width)) for block, start in zip(blocks, starts)])
 

@@ -62,7 +62,7 @@ def _normalized(input: Tensor, index: Any) -> Any:
         if dtypes.is_inexact(index.dtype):
             raise error(IndexError, f"indices must be integers or booleans, but got {index.dtype}. Use `long()`.")
         # As in PyTorch, a single integer gives a view. Where its value cannot be read, it gathers instead.
-        can_read = index._level is None and not (state.recorder and state.recorder.is_static)
+        can_read = index._level is None and not index.is_meta and not (state.recorder and state.recorder.is_static)
         return int(index) if can_read and not index.ndim and not _is_mask(index) else index
     if not hasattr(index, "__index__"):
         raise error(IndexError, f"{index!r} is not an index. Use integers, slices, `...`, None or tensors.")

@@ -30,6 +30,13 @@ def _completed(shape: tuple[int, ...], input: Tensor) -> tuple[int, ...]:
     )
 
 
+def _either(positional: Sequence[Any], keyword: Sequence[int]) -> tuple[int, ...]:
+    """The integers of a call such as `f(2, 3)`, `f((2, 3))` or `f(size=(2, 3))`."""
+    if positional and keyword != ():
+        raise error(TypeError, f"got both {positional} and {keyword}. Pass the integers once.")
+    return checked_sizes(positional or (keyword,))
+
+
 def _dim_from_back(input: Tensor, dim: int) -> int:
     ndim = tensor_argument(input).ndim
     if not ndim:
@@ -64,7 +71,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] = ()) -> Tensor:
     tensor([0, 2, 1, 3])
     """
     meta = tensor_argument(input)
-    wanted = _completed(checked_sizes((*sizes, *shape)), input)
+    wanted = _completed(_either(sizes, shape), input)
     if not meta.is_contiguous and views.viewed_strides(meta, wanted) is None:
         input = copy_of(input, order=CONTIGUOUS)
     return apply_view(views.reshape, input, (wanted,))
@@ -143,7 +150,7 @@ def expand(input: Tensor, *sizes: Any, size: Sequence[int] = ()) -> Tensor:
     >>> flow.zeros(3, 1).expand(2, -1, 4).stride()
     (0, 1, 0)
     """
-    shape, own = checked_sizes((*sizes, *size)), input._meta.shape
+    shape, own = _either(sizes, size), input._meta.shape
     if -1 in shape:
         shape = tuple(own[dim] if n == -1 and -dim <= len(own) else n for dim, n in enumerate(shape, -len(shape)))
     return apply_view(views.expand, input, (shape,))
@@ -156,7 +163,7 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] = ()) -> Tensor:
     >>> flow.zeros(2, 3, 4).permute(2, 0, 1).shape
     fluvial.Size([4, 2, 3])
     """
-    ndim, given = tensor_argument(input).ndim, checked_sizes((*order, *dims))
+    ndim, given = tensor_argument(input).ndim, _either(order, dims)
     order = tuple([checked_dim(dim, ndim) - ndim for dim in given])
     if len(order) != ndim or len(set(order)) != ndim:
         raise error(RuntimeError, f"{list(given)} must name each of the tensor's {ndim} dimensions once.")
