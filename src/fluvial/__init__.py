@@ -60,6 +60,6 @@ newaxis = None
 _publish(
     globals(),
     *("amp", "autograd", "compiler", "cuda", "distributions", "env", "fft", "func", "linalg", "nn", "optim"),
-    *("overrides", "sbp", "serialization", "signal", "special", "testing", "utils"),
+    *("overrides", "random", "sbp", "serialization", "signal", "special", "testing", "utils"),
 )
 globals().update(_unsupported.NAMES)

@@ -172,7 +172,8 @@ class Op:
     def in_place_name(self):
         name = f"__i{self.short_name[2:]}" if self.short_name.startswith("__") else f"{self.short_name}_"
         exists = hasattr(flow.Tensor, name) and hasattr(torch.Tensor, name)
-        return name if self.owner in ("", "Tensor") and exists else None
+        # `normal_` is an op of its own.
+        return name if self.owner in ("", "Tensor") and exists and name != "normal_" else None
 
     def __repr__(self):
         return self.name

@@ -56,7 +56,7 @@ def has_kernels(op, dtype):
     """Where PyTorch lacks them, it still accepts empty tensors, by accident."""
     try:
         op.bound(op.samples[0], torch)(*op.samples[0].tensors(torch, dtype))
-    except (RuntimeError, TypeError):
+    except (RuntimeError, TypeError, ValueError):
         return False
     return True
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fluvial.models.gpt import GPT, GPTConfig
+from fluvial.models.hub import pretrained_file
 from fluvial.serialization import load
 
 if TYPE_CHECKING:
@@ -34,28 +35,6 @@ _SUPPORTED: dict[str, tuple[Any, ...]] = {
     "add_cross_attention": (False,),
     "tie_word_embeddings": (True,),
 }
-
-
-def pretrained_file(model: str | os.PathLike[str], name: str) -> Path:
-    """The file `name` of a model, which is a folder or a name on the Hugging Face hub.
-
-    >>> pretrained_file(".", "config.json")
-    Traceback (most recent call last):
-    FileNotFoundError: the folder . has no config.json.
-    """
-    if Path(model).is_dir():
-        if not Path(model, name).is_file():
-            raise FileNotFoundError(f"the folder {model} has no {name}.")
-        return Path(model, name)
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise ImportError(f"{model} is not a folder, and downloads need fluvial's extra `pretrained`.") from None
-    try:
-        return Path(hf_hub_download(os.fspath(model), name))
-    except Exception as failure:
-        reason = str(failure).partition("\n")[0]
-        raise FileNotFoundError(f"{model} is not a folder, and the hub did not give its {name}: {reason}") from failure
 
 
 def _config(path: Path) -> GPTConfig:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Self, TypeVar
+from collections.abc import Sequence
+from typing import Any, Self, TypeVar
 
 from fluvial.core.tensor import Tensor, alias
+from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops import empty
 
 T = TypeVar("T", bound=Tensor)
@@ -45,9 +47,101 @@ class Buffer(Tensor):
     """
 
     __slots__ = ()
-    persistent: bool
+    persistent = True
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
         buffer = _leaf(cls, data, getattr(data, "requires_grad", False))
         buffer.persistent = persistent
         return buffer
+
+
+class _Uninitialized(Tensor):
+    """A tensor whose shape is not known yet. It has a dtype and a device, which it keeps in an empty stand-in."""
+
+    __slots__ = ()
+    cls_to_become: type[Tensor]
+    _stand_in: Tensor
+
+    @classmethod
+    def _like(cls, stand_in: Tensor, requires_grad: bool) -> Self:
+        made = _leaf(cls.cls_to_become, stand_in, requires_grad)
+        made.__class__, made._stand_in = cls, stand_in  # type: ignore[attr-defined]
+        return made  # type: ignore[return-value]
+
+    def materialize(self, shape: Sequence[int], device: Any = None, dtype: DType | None = None) -> None:
+        """Become an ordinary tensor of `shape`, still to be filled. Whoever holds this object sees that."""
+        data = empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        del self._stand_in
+        self.__class__ = self.cls_to_become  # type: ignore[assignment]
+        alias(data, self._node, into=self)
+
+    def _refuse(self, kind: type[Exception] = ValueError) -> Any:
+        raise kind(f"this {type(self).__name__} has no shape yet. Call its module once, or load a state dict into it.")
+
+    def _replace_stand_in(self, data: Tensor) -> None:
+        self._stand_in = getattr(data, "_stand_in", data)
+
+    _meta: Any = property(_refuse)  # every op reads it
+    shape: Any = property(lambda self: self._refuse(RuntimeError))
+    dtype: Any = property(lambda self: self._stand_in.dtype)
+    device: Any = property(lambda self: self._stand_in.device)
+    ndim: Any = 1
+    data: Any = property(lambda self: self._stand_in, _replace_stand_in)
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        return self._like(self._stand_in.to(*args, **kwargs), self.requires_grad)
+
+    def detach(self) -> Self:
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._like, (self._stand_in, self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        return self.to()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(_Uninitialized, Parameter):
+    """A parameter of a lazy module.
+
+    >>> weight = UninitializedParameter()
+    >>> weight.materialize((2, 3))
+    >>> type(weight).__name__, weight.shape
+    ('Parameter', fluvial.Size([2, 3]))
+    """
+
+    __slots__ = ()
+    cls_to_become = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: DType | None = None) -> Self:
+        return cls._like(empty(0, device=device, dtype=dtype), requires_grad)
+
+
+class UninitializedBuffer(_Uninitialized, Buffer):
+    """A buffer of a lazy module.
+
+    >>> UninitializedBuffer()
+    <UninitializedBuffer>
+    """
+
+    __slots__ = ()
+    cls_to_become = Buffer
+
+    def __new__(
+        cls, requires_grad: bool = False, device: Any = None, dtype: DType | None = None, persistent: bool = True
+    ) -> Self:
+        buffer = cls._like(empty(0, device=device, dtype=dtype), requires_grad)
+        buffer.persistent = persistent
+        return buffer
+
+
+def is_lazy(param: Any) -> bool:
+    """Whether a parameter or buffer still waits for its shape.
+
+    >>> is_lazy(UninitializedParameter())
+    True
+    """
+    return isinstance(param, _Uninitialized)

@@ -14,6 +14,7 @@ from fluvial.ops.memory import *
 from fluvial.ops.printing import *
 from fluvial.ops.random import *
 from fluvial.ops.ranges import *
+from fluvial.ops.sampling import *
 from fluvial.ops.settings import *
 from fluvial.ops.storages import *
 

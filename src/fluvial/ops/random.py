@@ -1,4 +1,4 @@
-"""Random tensors."""
+"""The random stream, and tensors of standard draws from it."""
 
 from __future__ import annotations
 
@@ -9,28 +9,26 @@ from typing import Any, Unpack
 import numpy as np
 
 from fluvial.autograd.static import fused
-from fluvial.backends.numpy import philox
 from fluvial.core.errors import error
 from fluvial.core.generator import Generator, default_generator
 from fluvial.core.host import run_time_input
 from fluvial.core.meta import checked_sizes
 from fluvial.core.promotion import get_default_dtype
 from fluvial.core.state import state
-from fluvial.core.tensor import Tensor, method, tensor_argument
+from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.distributed.randomness import keys_for
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops.arrays.shapes import cat
 from fluvial.ops.creation import Options, made, shape_of
-from fluvial.ops.forms import op, with_out
+from fluvial.ops.forms import with_out
 from fluvial.ops.limits import finfo, iinfo
 from fluvial.primitives.creation import flat_indices, uniform
+from fluvial.primitives.indexing import ensured
 from fluvial.primitives.methods.conversion import MemoryFormat
-from fluvial.primitives.mutation import write
 
 __all__ = [
-    "Generator", "bernoulli", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "multinomial",
-    "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "seed", "set_rng_state",
+    "Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "rand", "rand_like", "randint",
+    "randint_like", "randn", "randn_like", "randperm", "seed", "set_rng_state",
 ]  # fmt: skip
 
 
@@ -88,26 +86,33 @@ def _keys(like: Tensor, generator: Generator | None) -> Callable[[], np.ndarray]
     return keys_for(like, generator or default_generator)
 
 
-def draw(like: Tensor, generator: Generator | None = None, dtype: DType = dtypes.float32) -> Tensor:
-    """A float32 or float64 in [0, 1) for each element of `like`."""
+def draw(
+    like: Tensor,
+    generator: Generator | None = None,
+    dtype: DType = dtypes.float32,
+    holds: Tensor | None = None,
+    complaint: str = "",
+) -> Tensor:
+    """A float32 or float64 in [0, 1) for each element of `like`, unless `holds` is false for one."""
     seed, stream = run_time_input(_keys(like, generator))
     for level in state.transforms:
         stream = level.vary_stream(stream)
-    return uniform(seed, stream, flat_indices(like), attributes=(dtype,))
+    places = flat_indices(like) if holds is None else ensured(flat_indices(like), holds, RuntimeError, complaint)
+    return uniform(seed, stream, places, attributes=(dtype,))
 
 
-def _precision_for(dtype: DType) -> DType:
+def precision_for(dtype: DType) -> DType:
     if not dtype.is_floating_point:
         raise error(NotImplementedError, f"expected a real floating-point dtype, but got {dtype}. Use `randint`.")
     return dtypes.widened(dtype)
 
 
 @fused
-def _uniform(like: Tensor, dtype: DType, generator: Generator | None) -> Tensor:
+def standard_uniform(like: Tensor, dtype: DType, generator: Generator | None) -> Tensor:
     if dtype.is_complex:
         real, imaginary = (draw(like, generator, dtypes.real_part(dtype)) for _ in range(2))
         return real + 1j * imaginary
-    values = draw(like, generator, _precision_for(dtype))
+    values = draw(like, generator, precision_for(dtype))
     if values.dtype is not dtype:  # rounding to nearest could give 1
         steps = 2**11 if dtype is dtypes.float16 else 2**8
         values = ((values * steps).floor() / steps).to(dtype)
@@ -115,9 +120,9 @@ def _uniform(like: Tensor, dtype: DType, generator: Generator | None) -> Tensor:
 
 
 @fused
-def _normal(like: Tensor, dtype: DType, generator: Generator | None) -> Tensor:
+def standard_normal(like: Tensor, dtype: DType, generator: Generator | None, *check: Any) -> Tensor:
     """By the Box-Muller transform."""
-    radius, angle = (draw(like, generator, _precision_for(dtypes.real_part(dtype))) for _ in range(2))
+    radius, angle = (draw(like, generator, precision_for(dtypes.real_part(dtype)), *check) for _ in range(2))
     if dtype.is_complex:
         return (-(1 - radius).log()).sqrt() * (2j * math.pi * angle).exp()
     return ((-2 * (1 - radius).log()).sqrt() * (2 * math.pi * angle).cos()).to(dtype)
@@ -133,7 +138,10 @@ def rand(
     tensor(True)
     """
     return made(
-        lambda like, dtype: _uniform(like, dtype, generator), shape_of(sizes, size), get_default_dtype(), options
+        lambda like, dtype: standard_uniform(like, dtype, generator),
+        shape_of(sizes, size),
+        get_default_dtype(),
+        options,
     )
 
 
@@ -147,7 +155,7 @@ def randn(
     fluvial.Size([2, 3])
     """
     return made(
-        lambda like, dtype: _normal(like, dtype, generator), shape_of(sizes, size), get_default_dtype(), options
+        lambda like, dtype: standard_normal(like, dtype, generator), shape_of(sizes, size), get_default_dtype(), options
     )
 
 
@@ -164,7 +172,7 @@ def rand_like(
     fluvial.Size([2])
     """
     return made(
-        lambda like, dtype: _uniform(like.detach(), dtype, generator).to(memory_format=memory_format),
+        lambda like, dtype: standard_uniform(like.detach(), dtype, generator).to(memory_format=memory_format),
         input,
         tensor_argument(input).dtype,
         options,
@@ -184,11 +192,45 @@ def randn_like(
     fluvial.Size([2])
     """
     return made(
-        lambda like, dtype: _normal(like.detach(), dtype, generator).to(memory_format=memory_format),
+        lambda like, dtype: standard_normal(like.detach(), dtype, generator).to(memory_format=memory_format),
         input,
         tensor_argument(input).dtype,
         options,
     )
+
+
+def integer_bounds(dtype: DType) -> tuple[int, int]:
+    """The integers between which `dtype` holds every one."""
+    if dtype.is_complex:
+        raise error(NotImplementedError, f"integers cannot be drawn as {dtype}. Use a real dtype.")
+    if dtype.is_floating_point:
+        return -(most := round(2 / finfo(dtype).eps)), most
+    return (0, 1) if dtype is dtypes.bool else (iinfo(dtype).min, min(iinfo(dtype).max, 2**63 - 1))
+
+
+def _check_range(low: int, high: int, dtype: DType) -> None:
+    least, most = (finfo(dtype).min, finfo(dtype).max) if dtype.is_floating_point else integer_bounds(dtype)
+    if low < max(least, -(2**63)) or high - 1 > min(most, 2**63 - 1):
+        raise error(RuntimeError, f"{dtype} cannot hold the integers in [{low}, {high}). Use a wider dtype.")
+
+
+def integers(like: Tensor, dtype: DType, low: int, high: int, generator: Generator | None) -> Tensor:
+    def below(count: int) -> Tensor:
+        return (draw(like, generator, dtypes.float64) * count).long()
+
+    low, high = checked_sizes((low, high))
+    if high <= low:
+        raise error(RuntimeError, f"the upper bound must exceed the lower one, but got {low} and {high}.")
+    _check_range(low, high, dtype)
+    count = high - low
+    # One draw has 53 bits, too few to be even over a wide range. Sums and products wrap around as they should.
+    if count <= 2**32:
+        values = below(count)
+    elif count < 2**63:
+        values = (below(2**32) * 2**31 + below(2**31)) % count
+    else:
+        values = below(count >> 32) * 2**32 + below(2**32)
+    return (values + low).to(dtype)
 
 
 @with_out
@@ -209,27 +251,31 @@ def randint(
         low, high, size = 0, low, high if size is None else size
     if not isinstance(size, tuple | list):
         raise error(TypeError, f"expected a size, such as (2, 3), but got {size!r}.")
-    low, high = checked_sizes((low, high))
-    if not 0 < high - low < 2**63:
-        raise error(RuntimeError, f"`high` must exceed `low`, by less than 2**63, but got {low} and {high}.")
-
-    def integers(like: Tensor, dtype: DType) -> Tensor:
-        def below(count: int) -> Tensor:
-            return (draw(like, generator, dtypes.float64) * count).long()
-
-        _check_range(low, high, dtype)
-        # One draw has 53 bits, too few to be even over a wide range.
-        values = below(high - low) if high - low <= 2**32 else (below(2**32) * 2**31 + below(2**31)) % (high - low)
-        return (values + low).to(dtype)
-
-    return made(integers, checked_sizes([size]), dtypes.int64, options)
+    shape = checked_sizes([size])
+    return made(lambda like, dtype: integers(like, dtype, low, high, generator), shape, dtypes.int64, options)
 
 
-def _check_range(low: int, high: int, dtype: DType) -> None:
-    limits = finfo(dtype) if dtypes.is_inexact(dtype) else None if dtype is dtypes.bool else iinfo(dtype)
-    least, most = (0, 1) if limits is None else (limits.min, limits.max)
-    if low < least or high - 1 > most:
-        raise error(RuntimeError, f"{dtype} cannot hold the integers in [{low}, {high}). Use a wider dtype.")
+def randint_like(
+    input: Tensor,
+    low: Any = 0,
+    high: Any = None,
+    *,
+    generator: Generator | None = None,
+    memory_format: MemoryFormat | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randint`, like `input`.
+
+    >>> randint_like(flow.ones(2), 1)
+    tensor([0., 0.])
+    """
+    low, high = (0, low) if high is None else (low, high)
+    return made(
+        lambda like, dtype: integers(like.detach(), dtype, low, high, generator).to(memory_format=memory_format),
+        input,
+        tensor_argument(input).dtype,
+        options,
+    )
 
 
 @with_out
@@ -239,105 +285,10 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     >>> sorted(randperm(3).tolist())
     [0, 1, 2]
     """
-    if state.transforms or options.get("placement") is not None:
-        raise error(
-            NotImplementedError, "a permutation cannot be drawn under a transform or with a placement. Draw it outside."
-        )
 
     def shuffled(like: Tensor, dtype: DType) -> Tensor:
-        def order() -> np.ndarray:
-            seed, stream = next_key()
-            high, low = (
-                philox.random_word(seed, stream, np.arange(half, 2 * n, 2)).astype(np.uint64) for half in (0, 1)
-            )
-            return np.argsort(high << 32 | low, kind="stable")
-
-        _check_range(0, n, dtype)
-        next_key = _keys(like, generator)
-        return run_time_input(order).to(like.device, dtype, copy=True)
+        if n - 1 > integer_bounds(dtype)[1]:
+            raise error(RuntimeError, f"{dtype} cannot hold all the integers below {n}. Use a wider dtype.")
+        return draw(like, generator, dtypes.float64).argsort().to(dtype)
 
     return made(shuffled, checked_sizes([[n]]), dtypes.int64, options)
-
-
-def _require(holds: Tensor, complaint: str) -> None:
-    """Check data, where it can be read."""
-    can_read = not state.transforms and not holds.is_meta and not (state.recorder and state.recorder.is_static)
-    if can_read and not holds.all():
-        raise error(RuntimeError, complaint)
-
-
-@op
-def bernoulli(input: Tensor, p: Tensor | float | None = None, *, generator: Generator | None = None) -> Tensor:
-    """1 with the probability in `input`, or with `p` if that is given, and otherwise 0.
-
-    >>> bernoulli(flow.tensor([0.0, 1.0]))
-    tensor([0., 1.])
-    """
-    tensor_argument(input)
-    p = input if p is None else p
-    if isinstance(p, Tensor):
-        _require((p >= 0) & (p <= 1), "probabilities must lie in [0, 1].")
-    elif not 0 <= p <= 1:
-        raise error(RuntimeError, f"`p` must lie in [0, 1], but got {p}.")
-    precision = _precision_for(p.dtype) if isinstance(p, Tensor) else dtypes.float32
-    return (draw(input, generator, precision) < p).to(input.dtype).contiguous()
-
-
-@method
-def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
-    """Fill this tensor with 1 with probability `p`, and otherwise with 0."""
-    return write(input, bernoulli(input, p, generator=generator))
-
-
-@op
-def multinomial(
-    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
-) -> Tensor:
-    """Indices drawn in proportion to the weights in each row of `input`.
-
-    >>> multinomial(flow.tensor([0.0, 3.0]), 1)
-    tensor([1])
-    """
-    if (
-        tensor_argument(input).ndim not in (1, 2)
-        or not input.is_floating_point()
-        or checked_sizes([num_samples])[0] <= 0
-    ):
-        raise error(RuntimeError, f"cannot draw {num_samples} samples from {input._meta}: pass rows of float weights.")
-    if num_samples > input.shape[-1] and not (replacement and input.shape[-1]):
-        raise error(RuntimeError, f"cannot draw {num_samples} samples from {input.shape[-1]} categories.")
-    weights = input.detach().double()
-    _require(
-        ((weights >= 0) & weights.isfinite()).all(-1) & (weights > 0).any(-1),
-        "weights must be finite, not negative, and not all 0.",
-    )
-    # Of exponential clocks that tick at these rates, each is first in proportion to its rate.
-    if replacement:
-        return _ticks(weights.unsqueeze(-2).expand(*input.shape[:-1], num_samples, -1), generator).argmin(-1)
-    times = _ticks(weights, generator)
-    picks = [times.argmin(-1, keepdim=True)]
-    while len(picks) < num_samples:
-        times = times.scatter(-1, picks[-1], math.inf)
-        picks.append(times.argmin(-1, keepdim=True))
-    return cat(picks, -1)
-
-
-def _ticks(rates: Tensor, generator: Generator | None) -> Tensor:
-    return (-(-draw(rates, generator, dtypes.float64)).log1p() / rates).where(rates > 0, finfo(rates.dtype).max)
-
-
-@method
-def uniform_(input: Tensor, start: float = 0, /, to: float = 1, *, generator: Generator | None = None) -> Tensor:
-    """Fill this tensor with numbers drawn uniformly from [start, to)."""
-    if not start <= to:
-        raise error(RuntimeError, f"the range [{start}, {to}) is empty. Swap its ends.")
-    corner = complex(start, start) if input.dtype.is_complex else start
-    return write(input, _uniform(input.detach(), input.dtype, generator) * (to - start) + corner)
-
-
-@method
-def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
-    """Fill this tensor with numbers drawn from a normal distribution."""
-    if not std >= 0:
-        raise error(RuntimeError, f"std cannot be negative, but got {std}.")
-    return write(input, _normal(input.detach(), input.dtype, generator) * std + mean)

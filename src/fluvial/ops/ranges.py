@@ -86,7 +86,7 @@ def _spaced(start: Tensor | complex, end: Tensor | complex, steps: int, base: fl
 
     first, last = _number(start), _number(end)
     kind = Kind.COMPLEX if isinstance(first + last, complex) else Kind.FLOAT
-    return made(space, checked_sizes((steps, 0))[:1], default_of(kind), options)
+    return made(space, checked_sizes([[steps]]), default_of(kind), options)
 
 
 @with_out

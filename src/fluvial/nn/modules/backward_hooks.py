@@ -55,9 +55,8 @@ def _replaced(grads: Gradients, returned: Sequence[Tensor | None] | None) -> Gra
 class BackwardHooks:
     """The hooks of one call."""
 
-    def __init__(self, module: Module) -> None:
-        self.module = module
-        self.pre_hooks, self.hooks = list(module._backward_pre_hooks.values()), list(module._backward_hooks.values())
+    def __init__(self, module: Module, pre_hooks: list[Callable[..., Any]], hooks: list[Callable[..., Any]]) -> None:
+        self.module, self.pre_hooks, self.hooks = module, pre_hooks, hooks
         self.of_outputs: Gradients | None = None
 
     def around_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:

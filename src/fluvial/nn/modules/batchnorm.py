@@ -23,6 +23,7 @@ __all__ = [
 
 class _NormBase(_AffineNorm):
     _repr_attributes = "eps", "momentum", "affine"
+    _version = 2
     _input_dims: tuple[int, ...]
     running_mean: Tensor | None
     running_var: Tensor | None
@@ -61,6 +62,14 @@ class _NormBase(_AffineNorm):
     def reset_parameters(self) -> None:
         self.reset_running_stats()
         super().reset_parameters()
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *args: Any) -> None:  # type: ignore[override]
+        if local_metadata.get("version", 1) < 2 and self.num_batches_tracked is not None:  # from before the counter
+            count = self.num_batches_tracked
+            state_dict.setdefault(
+                f"{prefix}num_batches_tracked", zeros((), dtype=count.dtype) if count.is_meta else count
+            )
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args)
 
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in self._input_dims:

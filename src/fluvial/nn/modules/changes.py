@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fluvial.core.host import depends_on
 from fluvial.core.state import state
+from fluvial.nn.modules.hooks import global_hooks
 
 if TYPE_CHECKING:
     from fluvial.nn.modules.module import Module
@@ -35,6 +36,8 @@ def watch(module: Module) -> None:
     watched = _watched.setdefault(recorder, set())
     if id(module) in watched:
         return
+    if not watched:
+        depends_on(lambda: list(global_hooks))
     watched.update(map(id, module.modules()))
     checked, versions = -1, []
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import OrderedDict
-from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, MutableMapping, ValuesView
 from typing import Any, Self
 
 from fluvial.core.state import state
@@ -14,7 +14,7 @@ from fluvial.nn.modules.changes import watch
 from fluvial.nn.modules.module import Module
 from fluvial.nn.parameter import Parameter
 
-__all__ = ["ModuleDict", "ModuleList", "ParameterList", "Sequential"]
+__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 
 def _position(container: Any, index: int) -> int:
@@ -105,6 +105,15 @@ class Sequential(_ModuleSequence):
             raise ValueError(f"only a Sequential can be added to a Sequential, but got {type(other).__name__}.")
         return Sequential(*self, *other)
 
+    def __mul__(self, count: int) -> Sequential:
+        if not isinstance(count, int):
+            return NotImplemented
+        if count <= 0:
+            raise ValueError(f"a Sequential can be repeated only once or more, but got {count}.")
+        return Sequential(*list(self) * count)
+
+    __rmul__ = __mul__
+
     def forward(self, input: Any) -> Any:
         for module in self._modules.values():
             input = module(input)
@@ -187,6 +196,16 @@ class ModuleDict(_Container):
             self[key] = module
 
 
+def _learned(value: Any) -> Any:
+    return Parameter(value) if isinstance(value, Tensor) and not isinstance(value, Parameter) else value
+
+
+def _described(value: Any) -> str:
+    if not isinstance(value, Tensor):
+        return f"Object of type: {type(value).__name__}"
+    return f"Parameter containing: [{value.dtype} of size {'x'.join(map(str, value.shape))}]"
+
+
 class ParameterList(Module):
     """A list whose tensors become registered parameters.
 
@@ -211,14 +230,10 @@ class ParameterList(Module):
         return type(self)(list(self)[idx]) if isinstance(idx, slice) else getattr(self, str(_position(self, idx)))
 
     def __setitem__(self, idx: int, param: Any) -> None:
-        self._assign(_position(self, idx), param)
-
-    def _assign(self, index: int, value: Any) -> None:
-        is_plain = isinstance(value, Tensor) and not isinstance(value, Parameter)
-        setattr(self, str(index), Parameter(value) if is_plain else value)
+        setattr(self, str(_position(self, idx)), _learned(param))
 
     def append(self, value: Any) -> Self:
-        self._assign(self._size, value)
+        setattr(self, str(self._size), _learned(value))
         self._size += 1
         return self
 
@@ -232,9 +247,88 @@ class ParameterList(Module):
     __iadd__ = extend
 
     def extra_repr(self) -> str:
-        def described(value: Any) -> str:
-            if not isinstance(value, Tensor):
-                return f"Object of type: {type(value).__name__}"
-            return f"Parameter containing: [{value.dtype} of size {'x'.join(map(str, value.shape))}]"
+        return "\n".join(f"  ({index}): {_described(value)}" for index, value in enumerate(self))
 
-        return "\n".join(f"  ({index}): {described(value)}" for index, value in enumerate(self))
+
+class ParameterDict(Module):
+    """A dict whose tensors become registered parameters. As in PyTorch, a plain dict is taken in sorted order.
+
+    >>> list(ParameterDict({"b": flow.ones(1), "a": flow.ones(2)}).state_dict())
+    ['a', 'b']
+    """
+
+    def __init__(self, parameters: Any = None) -> None:
+        super().__init__()
+        self._keys: dict[str, None] = {}
+        if parameters is not None:
+            self.update(parameters)
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if not isinstance(key, str):
+            raise TypeError(f"ParameterDict: a key must be a string, but got {key!r}.")
+        setattr(self, key, _learned(value))
+        self._keys[key] = None
+
+    def __delitem__(self, key: str) -> None:
+        del self._keys[key]
+        delattr(self, key)
+
+    def keys(self) -> KeysView[str]:
+        watch(self)
+        return self._keys.keys()
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(list(self))
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    values, items, get, setdefault = Mapping.values, Mapping.items, Mapping.get, MutableMapping.setdefault
+
+    def pop(self, key: str) -> Any:
+        value = self[key]
+        del self[key]
+        return value
+
+    def popitem(self) -> tuple[str, Any]:
+        if not self._keys:
+            raise KeyError("popitem: the ParameterDict is empty")
+        key = list(self)[-1]
+        return key, self.pop(key)
+
+    def clear(self) -> None:
+        for key in list(self):
+            del self[key]
+
+    def update(self, parameters: Any) -> None:
+        entries = dict(parameters)
+        is_unordered = isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict)
+        for key in sorted(entries) if is_unordered else entries:
+            self[key] = entries[key]
+
+    def copy(self) -> ParameterDict:
+        return ParameterDict(self)
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        return ParameterDict((key, default) for key in keys)
+
+    def __ior__(self, other: ParameterDict) -> Self:
+        self.update(other)
+        return self
+
+    def __or__(self, other: ParameterDict) -> ParameterDict:
+        return self.copy().__ior__(other)
+
+    def extra_repr(self) -> str:
+        return "\n".join(f"  ({key}): {_described(self[key])}" for key in self)

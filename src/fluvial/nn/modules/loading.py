@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,7 +10,7 @@ from fluvial.autograd.modes import no_grad
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.conversion import from_whole
 from fluvial.ir import dtypes
-from fluvial.nn.parameter import Parameter
+from fluvial.nn.parameter import Parameter, is_lazy
 
 if TYPE_CHECKING:
     from fluvial.nn.modules.module import Module
@@ -32,38 +33,52 @@ def load_tree(root: Module, state_dict: Mapping[str, Any], strict: bool, assign:
     faults: list[str] = []
     writes: list[Callable[[], object]] = []
 
+    metadata = getattr(state_dict, "_metadata", None) or {}
+    afterwards: list[Callable[[], object]] = []
+
     def visit(module: Module, prefix: str, entries: dict[str, Any]) -> None:
-        options = {"assign_to_params_buffers": assign, "schedule": writes.append}
+        options = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign, "schedule": writes.append}
         module._load_from_state_dict(entries, prefix, options, True, *keys, faults)
         for name, child in module._modules.items():
             if child is not None:
                 start = f"{prefix}{name}."
                 visit(child, start, {key: value for key, value in entries.items() if str(key).startswith(start)})
+        afterwards.extend(functools.partial(hook, module, keys) for hook in module._load_state_dict_post_hooks.values())
 
     visit(root, "", dict(state_dict))
+    if afterwards and not faults:  # such hooks look at the loaded values, and only then say which keys count
+        _run_and_clear(writes)
+        _run_and_clear(afterwards)
     for kind, names in ("Unexpected", keys.unexpected_keys), ("Missing", keys.missing_keys):
         if strict and names:
             quoted = ", ".join(f'"{name}"' for name in names)
             faults.insert(0, f"{kind} key(s) in state_dict: {quoted}. ")
     if faults:
         raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(root).__name__}:", *faults]))
-    for write in writes:
-        write()
+    _run_and_clear(writes)
     return keys
+
+
+def _run_and_clear(actions: list[Callable[[], object]]) -> None:
+    for action in actions:
+        action()
+    actions.clear()
 
 
 def fault_in(key: str, source: Any, destination: Tensor, assign: bool) -> str | None:
     """Why `source` cannot be loaded, if it cannot."""
     if not isinstance(source, Tensor):
         return f"{key} must be a tensor, but the checkpoint has {type(source).__name__}."
-    if source.shape != destination.shape:
+    if is_lazy(source):
+        return f"{key} has no values in the checkpoint. Call the lazy module once before saving it."
+    if not is_lazy(destination) and source.shape != destination.shape:
         return f"size mismatch for {key}: the checkpoint has {list(source.shape)}, the model {list(destination.shape)}."
     if assign:
         if destination.requires_grad and not dtypes.is_inexact(source.dtype):
             return f"{key} requires grad, so it cannot become {source.dtype}. Leave out assign=True."
-    elif source.is_meta != destination.is_meta:
+    elif source.device != destination.device:
         return f"{key} is on {source.device} in the checkpoint, but on {destination.device} here. Pass assign=True."
-    elif source._meta.layout is not None and destination._meta.layout is None:
+    elif source._meta.layout is not None and (is_lazy(destination) or destination._meta.layout is None):
         return f"{key} is global in the checkpoint, but local in the model. Call `to_global` on the model first."
     return None
 
@@ -71,6 +86,8 @@ def fault_in(key: str, source: Any, destination: Tensor, assign: bool) -> str | 
 @no_grad()
 def load_tensor(module: Module, name: str, source: Tensor, assign: bool) -> None:
     destination = getattr(module, name)
+    if is_lazy(destination):
+        destination.materialize(source.shape)
     if assign:
         if isinstance(destination, Parameter):
             source = source if isinstance(source, Parameter) else Parameter(source, False)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
+import importlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
@@ -14,11 +16,12 @@ from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.nn.modules.backward_hooks import BackwardHooks
 from fluvial.nn.modules.changes import Registry, note_change, watch
+from fluvial.nn.modules.hooks import *  # noqa: F403  # programs look for the global hooks in this file
+from fluvial.nn.modules.hooks import Hook, add_hook, call_with_hooks, global_entries, global_hooks
 from fluvial.nn.modules.loading import IncompatibleKeys, fault_in, load_tensor, load_tree
 from fluvial.nn.modules.substitution import substituted
-from fluvial.nn.parameter import Buffer, Parameter
+from fluvial.nn.parameter import Buffer, Parameter, is_lazy
 from fluvial.ops import empty_like
 from fluvial.optim.optimizer import clear_gradients
 from fluvial.primitives.methods.conversion import MemoryFormat, parse_destination
@@ -27,6 +30,8 @@ __all__ = ["Module"]
 
 _MEMBERS = "_parameters", "_buffers", "_modules"
 _REGISTRIES = (*_MEMBERS, "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_STATE_HOOKS = "_state_dict_pre_hooks", "_state_dict_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"
+_EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 
 
 class Module:
@@ -48,15 +53,21 @@ class Module:
     _buffers: dict[str, Any]
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
-    _forward_pre_hooks: dict[int, tuple[Callable[..., Any], bool]]  # each, and whether it takes kwargs
-    _forward_hooks: dict[int, tuple[Callable[..., Any], bool, bool]]  # and whether it is always called
-    _backward_pre_hooks: dict[int, Callable[..., Any]]
-    _backward_hooks: dict[int, Callable[..., Any]]
+    _forward_pre_hooks: dict[int, tuple[Hook, bool]]  # each, and whether it takes kwargs
+    _forward_hooks: dict[int, tuple[Hook, bool, bool]]  # and whether it is always called
+    _backward_pre_hooks: dict[int, Hook]
+    _backward_hooks: dict[int, Hook]
+    _state_dict_pre_hooks: dict[int, Hook]
+    _state_dict_hooks: dict[int, Hook]
+    _load_state_dict_pre_hooks: dict[int, tuple[Hook, bool]]  # each, and whether it takes the module
+    _load_state_dict_post_hooks: dict[int, Hook]
+    _compiled: Hook | None = None
+    _version = 1  # of its entries in a state dict; `_load_from_state_dict` finds it in `local_metadata`
     _revision = 0
     _repr_attributes: tuple[str, ...] = ()  # the attributes in `extra_repr`
 
     def __init__(self) -> None:
-        self.__dict__.update(training=True, _non_persistent_buffers_set=set())
+        self.__dict__.update(training=True, _non_persistent_buffers_set=set(), **{name: {} for name in _STATE_HOOKS})
         self.__dict__.update({name: Registry(self) for name in _REGISTRIES})
 
     # Calling
@@ -69,65 +80,43 @@ class Module:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if state.recorder is not None:
             watch(self)
+        if self._compiled is not None:
+            return self._compiled(*args, **kwargs)
         if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks:
-            return self._call_with_hooks(args, kwargs)
-        return self.forward(*args, **kwargs)
+            return call_with_hooks(self, args, kwargs)
+        return call_with_hooks(self, args, kwargs) if global_hooks else self.forward(*args, **kwargs)
 
-    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        waiting, output = list(self._forward_hooks.values()), None
-
-        def run(hook: Callable[..., Any], with_kwargs: bool) -> Any:
-            replacement = hook(self, args, kwargs, output) if with_kwargs else hook(self, args, output)
-            return output if replacement is None else replacement
-
-        try:
-            for hook, with_kwargs in list(self._forward_pre_hooks.values()):
-                given = hook(self, args, kwargs) if with_kwargs else hook(self, args)
-                if given is None:
-                    continue
-                if not with_kwargs:
-                    args = given if isinstance(given, tuple) else (given,)
-                elif isinstance(given, tuple) and len(given) == 2:
-                    args, kwargs = given
-                else:
-                    raise RuntimeError(f"a forward pre-hook must return None or (args, kwargs), but got {given!r}.")
-            backward = BackwardHooks(self) if self._backward_hooks or self._backward_pre_hooks else None
-            args = backward.around_inputs(args) if backward else args
-            output = self.forward(*args, **kwargs)
-            while waiting:
-                output = run(*waiting.pop(0)[:2])
-        except Exception:
-            for hook, with_kwargs, always_call in waiting:
-                if always_call:
-                    run(hook, with_kwargs)
-            raise
-        return backward.around_output(output) if backward else output
+    def compile(self, **options: Any) -> None:
+        """Run this module's calls through `fluvial.compile`, with these options, from now on."""
+        compile = importlib.import_module("fluvial.graph").compile  # a higher layer
+        self.__dict__["_compiled"] = functools.partial(compile(_call_uncompiled, **options), self)
 
     def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)` before each `forward`. It may return other arguments."""
-        return _add_hook(self._forward_pre_hooks, (hook, with_kwargs), prepend)
+        return add_hook(self._forward_pre_hooks, (hook, with_kwargs), prepend)
 
     def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after each `forward`. It may return another output."""
-        return _add_hook(self._forward_hooks, (hook, with_kwargs, always_call), prepend)
+        return add_hook(self._forward_hooks, (hook, with_kwargs, always_call), prepend)
 
-    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)` before each backward pass through it. It may return other gradients."""
-        return _add_hook(self._backward_pre_hooks, hook, prepend)
+        return add_hook(self._backward_pre_hooks, hook, prepend)
 
-    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` after each backward pass. It may return another `grad_input`."""
-        return _add_hook(self._backward_hooks, hook, prepend)
+        return add_hook(self._backward_hooks, hook, prepend)
 
+    register_backward_hook = register_full_backward_hook
     _substituted = substituted
 
     # Members
 
-    def _register_member(self, registry: str, name: str, value: Any, kind: type) -> None:
+    def _register_member(self, registry: str, name: str, value: Any, kind: builtins.type) -> None:
         if registry not in self.__dict__:
             raise AttributeError(f"{self._get_name()}: call `super().__init__()` before assigning {name!r}.")
         if not isinstance(name, str):
@@ -138,6 +127,11 @@ class Module:
             raise KeyError(f"a member's name cannot be empty or contain '.', but got {name!r}")
         if name not in self.__dict__[registry] and hasattr(self, name):
             raise KeyError(f"attribute {name!r} already exists")
+        self._adopt(registry, name, value)
+
+    def _adopt(self, registry: str, name: str, value: Any) -> None:
+        for hook in global_entries(registry) if value is not None else ():
+            value = value if (replacement := hook(self, name, value)) is None else replacement
         self.__dict__[registry][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
@@ -167,7 +161,7 @@ class Module:
             self._vacate(name, home, "_modules")
             # Unlike `add_module`, assignment may shadow an attribute of the class.
             if isinstance(value, Module) and "_modules" in attributes:
-                self._modules[name] = value
+                self._adopt("_modules", name, value)
             else:
                 self.add_module(name, value)
         elif isinstance(value, Buffer):
@@ -209,11 +203,12 @@ class Module:
         return [name for name in super().__dir__() if not name[0].isdigit()]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if self._registry_of(name) is None}
+        return {name: v for name, v in self.__dict__.items() if self._registry_of(name) is None and name != "_compiled"}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         self.__dict__.update(attributes, _non_persistent_buffers_set=set(attributes["_non_persistent_buffers_set"]))
-        self.__dict__.update({name: Registry(self, attributes[name]) for name in _REGISTRIES})
+        self.__dict__.update({name: Registry(self, attributes.get(name, ())) for name in _REGISTRIES})
+        self.__dict__.update({name: dict(attributes.get(name, ())) for name in _STATE_HOOKS})
 
     # Walking the tree
 
@@ -284,6 +279,16 @@ class Module:
             if not isinstance(module, Module):
                 raise AttributeError(f"get_submodule: {name!r} in {target!r} is not a module.")
         return module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Replace the module with a dotted name, or unless `strict`, add it to its parent."""
+        if not target or not isinstance(module, Module):
+            raise ValueError(f"set_submodule: expected a name and a module, but got {target!r} and {module!r}.")
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent.get_submodule(name)
+        setattr(parent, name, module)
 
     def get_parameter(self, target: str) -> Parameter:
         return self._member_at(target, "_parameters")
@@ -379,6 +384,14 @@ class Module:
     def _cast_floats(self, dtype: DType) -> Self:
         return self._convert_each_once(lambda tensor: tensor.to(dtype) if tensor.dtype.is_floating_point else tensor)
 
+    def share_memory(self) -> Self:
+        """Move the parameters and buffers to memory that other processes can share."""
+        return self._apply(Tensor.share_memory_)
+
+    def type(self, dst_type: Any) -> Self:
+        """Convert every parameter and buffer, integer ones too."""
+        return self._convert_each_once(lambda tensor: tensor.type(dst_type))
+
     def cpu(self) -> Self:
         return self.to("cpu")
 
@@ -403,20 +416,59 @@ class Module:
         tensors, left_out = self._parameters | self._buffers, self._non_persistent_buffers_set
         return {name: tensor for name, tensor in tensors.items() if tensor is not None and name not in left_out}
 
+    def get_extra_state(self) -> Any:
+        """Override this and `set_extra_state` to keep more than tensors in the state dict."""
+        raise RuntimeError(f"{self._get_name()} has no extra state. Override `get_extra_state` to give it some.")
+
+    def set_extra_state(self, state: Any) -> None:
+        raise RuntimeError(f"{self._get_name()} has no extra state. Override `set_extra_state` to give it some.")
+
+    def _overrides(self, name: str) -> bool:
+        return getattr(type(self), name) is not getattr(Module, name)
+
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         for name, tensor in self._persistent_tensors().items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if self._overrides("get_extra_state"):
+            destination[prefix + _EXTRA_STATE_KEY_SUFFIX] = self.get_extra_state()
 
-    def state_dict(
-        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
-    ) -> dict[str, Any]:
+    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
         """The parameters and persistent buffers, by their dotted names. They share the module's memory."""
-        destination = OrderedDict() if destination is None else destination
+        if destination is None:
+            destination = OrderedDict()
+            destination._metadata = OrderedDict()
+        metadata = getattr(destination, "_metadata", {})[prefix[:-1]] = {"version": self._version}
+        for hook in list(self._state_dict_pre_hooks.values()):
+            hook(self, prefix, keep_vars)
         self._save_to_state_dict(destination, prefix, keep_vars)
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in list(self._state_dict_hooks.values()):
+            replacement = hook(self, destination, prefix, metadata)
+            destination = destination if replacement is None else replacement
         return destination
+
+    def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, prefix, keep_vars)` before this module adds to a state dict."""
+        return add_hook(self._state_dict_pre_hooks, hook)
+
+    def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, local_metadata)` afterwards. It may change the dict."""
+        return add_hook(self._state_dict_hooks, hook)
+
+    _register_state_dict_hook = register_state_dict_post_hook
+
+    def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook` with the module and the arguments of `_load_from_state_dict`, before that looks at them."""
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
+
+    def _register_load_state_dict_pre_hook(self, hook: Hook, with_module: bool = False) -> RemovableHandle:
+        return add_hook(self._load_state_dict_pre_hooks, (hook, with_module))
+
+    def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, incompatible_keys)` once the module is loaded. It may remove keys, to excuse them."""
+        return add_hook(self._load_state_dict_post_hooks, hook)
 
     def _load_from_state_dict(
         self,
@@ -429,12 +481,21 @@ class Module:
         error_msgs: list[str],
     ) -> None:
         """Check this module's own entries, and schedule their writes. Subclasses override it to rename keys."""
-        own, assign = self._persistent_tensors(), local_metadata.get("assign_to_params_buffers", False)
+        arguments = state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        for hook, with_module in list(self._load_state_dict_pre_hooks.values()):
+            hook(*[self] * with_module, *arguments)
+        own: dict[str, Any] = self._persistent_tensors()
+        own |= {_EXTRA_STATE_KEY_SUFFIX: None} if self._overrides("set_extra_state") else {}
+        assign = local_metadata.get("assign_to_params_buffers", False)
         schedule = local_metadata.get("schedule", lambda write: write())
         for name, destination in own.items():
             key = prefix + name
             if key not in state_dict:
                 missing_keys += [key] * strict
+            elif destination is None:
+                schedule(functools.partial(self.set_extra_state, state_dict[key]))
+            elif is_lazy(destination) and is_lazy(state_dict[key]):
+                continue
             elif fault := fault_in(key, state_dict[key], destination, assign):
                 error_msgs.append(fault)
             else:
@@ -474,9 +535,6 @@ def _dotted(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-def _add_hook(hooks: dict[int, Any], entry: Any, prepend: bool) -> RemovableHandle:
-    earlier = list(hooks)
-    handle = RemovableHandle(hooks, entry)
-    for key in earlier if prepend else ():
-        hooks[key] = hooks.pop(key)
-    return handle
+def _call_uncompiled(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+    watch(module)
+    return call_with_hooks(module, args, kwargs)

@@ -1,0 +1,30 @@
+"""The wrapper by which PyTorch programs spread a batch over the GPUs of one process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from fluvial.nn.modules.module import Module
+
+__all__ = ["DataParallel"]
+
+
+class DataParallel(Module):
+    """With no GPU, as in PyTorch, it only calls `module`. Global tensors are the way to use several devices.
+
+    >>> list(DataParallel(flow.nn.Linear(1, 1)).state_dict())
+    ['module.weight', 'module.bias']
+    """
+
+    def __init__(
+        self, module: Module, device_ids: Sequence[Any] | None = None, output_device: Any = None, dim: int = 0
+    ) -> None:
+        super().__init__()
+        if device_ids or output_device is not None:
+            raise NotImplementedError("DataParallel: there are no GPUs to choose from. Leave the devices out.")
+        self.module, self.dim = module, dim
+        self.device_ids: list[int] = []
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return self.module(*inputs, **kwargs)

@@ -1,0 +1,108 @@
+"""Layers that learn the size of their input from their first call, and then turn into ordinary layers."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from fluvial.autograd import no_grad
+from fluvial.core.state import forbid_replay
+from fluvial.core.tensor import Tensor
+from fluvial.nn.modules import batchnorm, conv
+from fluvial.nn.modules.linear import Linear
+from fluvial.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
+
+__all__ = [
+    "LazyBatchNorm1d", "LazyBatchNorm2d", "LazyBatchNorm3d", "LazyConv1d", "LazyConv2d", "LazyConv3d",
+    "LazyConvTranspose1d", "LazyConvTranspose2d", "LazyConvTranspose3d", "LazyInstanceNorm1d", "LazyInstanceNorm2d",
+    "LazyInstanceNorm3d", "LazyLinear",
+]  # fmt: skip
+
+
+class LazyModuleMixin:
+    """Put it before a module's other bases. `initialize_parameters` then gets the arguments of the first call."""
+
+    cls_to_become: ClassVar[Any] = None
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._initialize_hook = self.register_forward_pre_hook(LazyModuleMixin._initialize, with_kwargs=True).id
+
+    def initialize_parameters(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(f"{type(self).__name__} is lazy, so it must define `initialize_parameters`.")
+
+    def has_uninitialized_params(self: Any) -> bool:
+        return any(map(is_lazy, (self._parameters | self._buffers).values()))
+
+    def _initialize(self: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        forbid_replay()
+        with no_grad():
+            self.initialize_parameters(*args, **kwargs)
+        if self.has_uninitialized_params():
+            raise RuntimeError(f"{type(self).__name__}.initialize_parameters has left some of them without a shape.")
+        del self._forward_pre_hooks[self._initialize_hook], self._initialize_hook
+        self.__class__ = self.cls_to_become or type(self)
+
+
+class _LazyLayer(LazyModuleMixin):
+    """Takes the arguments of the layer that it becomes, but for the first. It is built with 0 for that one."""
+
+    _size_name: str
+    _channel_dim: int  # of the input, counted from the back unless it is 1
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(self, batchnorm._InstanceNorm):  # PyTorch's lazy ones have batch normalization's defaults
+            kwargs = dict.fromkeys(("affine", "track_running_stats")[max(len(args) - 2, 0) :], True) | kwargs
+        super().__init__(0, *args, **kwargs)
+        self._shapes = {}
+        for registry, kind in (self._parameters, UninitializedParameter), (self._buffers, UninitializedBuffer):
+            for name, tensor in list(registry.items()):
+                if tensor is not None and tensor.ndim:
+                    self._shapes[name], registry[name] = tensor.shape, kind(device=tensor.device, dtype=tensor.dtype)
+
+    def reset_parameters(self: Any) -> None:
+        if not self.has_uninitialized_params():
+            super().reset_parameters()  # type: ignore[misc]
+
+    def initialize_parameters(self: Any, input: Tensor) -> None:
+        if not -input.ndim <= self._channel_dim < input.ndim:
+            raise RuntimeError(f"{type(self).__name__}: an input of shape {list(input.shape)} has too few dimensions.")
+        size, groups = input.shape[self._channel_dim], getattr(self, "groups", 1)
+        if size % groups:
+            raise ValueError(f"{type(self).__name__}: {size} channels do not divide into {groups} groups.")
+        setattr(self, self._size_name, size)
+        waiting = {name: shape for name, shape in vars(self).pop("_shapes").items() if is_lazy(getattr(self, name))}
+        for name, shape in waiting.items():
+            known = size if getattr(self, "transposed", False) else size // groups
+            getattr(self, name).materialize([length or known for length in shape])
+        if waiting:
+            self.reset_parameters()
+
+
+def _lazy(layer: Any, size_name: str, channel_dim: int, arguments: str, shape: tuple[int, ...]) -> Any:
+    name = f"Lazy{layer.__name__}"
+    doc = f"""`{layer.__name__}` without `{size_name}`, which it takes from its first input.
+
+    >>> layer = {name}({arguments})
+    >>> _ = layer(flow.ones{shape})
+    >>> type(layer).__name__, layer.{size_name}
+    ('{layer.__name__}', 3)
+    """
+    facts = {"cls_to_become": layer, "_size_name": size_name, "_channel_dim": channel_dim}
+    return type(name, (_LazyLayer, layer), facts | {"__doc__": doc, "__module__": __name__})
+
+
+def _of_each_rank(module: Any, kind: str, size_name: str, arguments: str = "") -> list[Any]:
+    def of_rank(rank: int) -> Any:
+        dim = 1 if kind == "BatchNorm" else -1 - rank  # the others may get no batch
+        return _lazy(getattr(module, f"{kind}{rank}d"), size_name, dim, arguments, (2, 3, *[2] * rank))
+
+    return [of_rank(rank) for rank in (1, 2, 3)]
+
+
+LazyLinear = _lazy(Linear, "in_features", -1, "5", (2, 3))
+LazyConv1d, LazyConv2d, LazyConv3d = _of_each_rank(conv, "Conv", "in_channels", "5, 1")
+LazyConvTranspose1d, LazyConvTranspose2d, LazyConvTranspose3d = _of_each_rank(
+    conv, "ConvTranspose", "in_channels", "5, 1"
+)
+LazyBatchNorm1d, LazyBatchNorm2d, LazyBatchNorm3d = _of_each_rank(batchnorm, "BatchNorm", "num_features")
+LazyInstanceNorm1d, LazyInstanceNorm2d, LazyInstanceNorm3d = _of_each_rank(batchnorm, "InstanceNorm", "num_features")
