@@ -92,20 +92,21 @@ def _leaders(
             out[place * out_step] = indices[place]
 
 
-def plan_search(out: Operand, sequence: Operand, values: Operand, right: bool) -> list[Step]:
-    """Where each of a row of `values` belongs in that row of `sequence`."""
+def plan_search(target: Target, out: Operand, sequence: Operand, values: Operand, right: bool) -> list[Step]:
+    """Where each of a row of `values` belongs in that row of `sequence`. The rows of `out` are contiguous."""
     operands = [out, sequence, values]
     rows, width = math.prod(out.shape[:-1]), out.shape[-1]
     block = -(-_SEARCHES_PER_TASK // max(width, 1))
     launch = _search.launch(
         operands,  # type: ignore[arg-type]
-        [operand.strides[-1] for operand in operands],
+        [sequence.strides[-1], values.strides[-1]],
         [sequence.shape[-1], width],
         batch_table(merged_batch(operands, len(out.shape) - 1)),
         rows,
         block,
         tasks=-(-rows // block) * -(-width // _SEARCHES_PER_TASK),
         right=right,
+        lanes=2 * target.lanes(dtypes.int64),
     )
     return [launch]
 
@@ -120,21 +121,28 @@ def _search(
     block: kl.Value,
     *,
     right: bool,
+    lanes: int,
 ) -> None:
-    (out_step, sequence_step, value_step), (length, width) = steps, lengths
+    (sequence_step, value_step), (length, width) = steps, lengths
     strips = (width - 1) // _SEARCHES_PER_TASK + 1
     first_row, left = kl.task() // strips * block, kl.task() % strips * _SEARCHES_PER_TASK
     for item in kl.loop(first_row, kl.minimum(first_row + block, rows)):
         out, sequence, values = batch_item(batch, item, operands)
-        for column in kl.loop(left, kl.minimum(left + _SEARCHES_PER_TASK, width)):
-            out[column * out_step] = _bisect(sequence, sequence_step, length, values[column * value_step], right)
+        stop = kl.minimum(left + _SEARCHES_PER_TASK, width)
+        for column in kl.loop(left, stop, lanes):
+            columns, mask = kl.constant(range(lanes), dtypes.int64) + column, kl.first_lanes(stop - column, lanes)
+            places = _bisect(sequence, sequence_step, length, values.gather(columns * value_step, mask), right)
+            (out + column).store(places, mask)
 
 
-def _bisect(sequence: kl.Pointer, step: kl.Value, length: kl.Value, value: kl.Value, right: bool) -> kl.Value:
-    low, high = kl.Variable(0), kl.Variable(length)
-    with kl.repeat(lambda: low.value < high.value):
+def _bisect(sequence: kl.Pointer, step: kl.Value, length: kl.Value, values: kl.Value, right: bool) -> kl.Value:
+    """A search in each lane. They take the same number of steps, so no branch depends on the data."""
+    low, high = kl.Variable(kl.constant(0, dtypes.int64, values.lanes)), kl.Variable(length.spread(values.lanes))
+    longest = kl.Variable(length)
+    with kl.repeat(lambda: longest.value > 0):
         middle = (low.value + high.value) >> 1
-        pivot = sequence[middle * step]
-        is_before = pivot > value if right else pivot >= value
+        pivots = sequence.gather(kl.minimum(middle, length - 1) * step)
+        is_before = (pivots > values if right else pivots >= values) | (low.value == high.value)
         low.value, high.value = kl.select(is_before, low.value, middle + 1), kl.select(is_before, middle, high.value)
+        longest.value >>= 1
     return low.value

@@ -17,11 +17,11 @@ from fluvial.core.meta import Meta, broadcast_shapes
 from fluvial.core.primitive import Call, Labels, Primitive
 from fluvial.core.tensor import Tensor, operand
 from fluvial.ir import dtypes
+from fluvial.ir import language as kl
 from fluvial.ir.nest import Formula, Require
 from fluvial.ir.steps import Operand, Step
 from fluvial.primitives.creation import blank_like, full_like
 from fluvial.primitives.joining import labels_except
-from fluvial.primitives.logic import choose
 from fluvial.primitives.loop import Body
 from fluvial.primitives.mutation import can_write_directly, write
 from fluvial.primitives.pointwise import Elementwise
@@ -65,7 +65,7 @@ class Gather(Primitive):
 class Scatter(Primitive):
     """A copy of `x` with `out[..., index[..., i, ...], ...] = source[..., i, ...]`."""
 
-    linear_in = (("x", "source"),)
+    linear_in: tuple[tuple[str, ...], ...] = (("x", "source"),)
     accumulates = False
 
     def infer(self, x: Meta, index: Meta, source: Meta, *, dim: int, fault: type[Exception]) -> Meta:
@@ -125,6 +125,18 @@ class CheckIndex(Elementwise):
         return functools.partial(_out_of_range, call.named["fault"], call.named["size"])
 
 
+_FROM_END = Formula(
+    "from_end", lambda index, size: kl.select(index < 0, index + size, index), lambda index, size: index % size
+)
+
+
+class WrapIndex(CheckIndex):
+    """`CheckIndex`, and then a negative index counts back from `high`."""
+
+    def emit(self, call: Call, body: Body, *args: int) -> int:
+        return body.apply(_FROM_END, (super().emit(call, body, *args), args[2]), dtypes.int64)
+
+
 class Ensure(Elementwise):
     """`index` itself, once `holds` is seen to be true everywhere. A kernel checks that, so Python reads nothing."""
 
@@ -138,7 +150,8 @@ class Ensure(Elementwise):
         return lambda culprit: error(*call.attributes)
 
 
-gather, scatter, scatter_add, check_index, ensure = Gather(), Scatter(), ScatterAdd(), CheckIndex(), Ensure()
+gather, scatter, scatter_add = Gather(), Scatter(), ScatterAdd()
+check_index, wrap_index, ensure = CheckIndex(), WrapIndex(), Ensure()
 
 
 def ensured(index: Tensor, holds: Tensor, fault: type[Exception], message: str) -> Tensor:
@@ -160,16 +173,19 @@ def nonzero_places(x: Tensor) -> Tensor:
     return constant_beside(share_array(places), x)
 
 
+def _as_long(index: Tensor) -> Tensor:
+    return index if index._meta.dtype is dtypes.int64 else index.to(dtypes.int64)
+
+
 def checked(index: Tensor, size: int, *, negative: bool = False, fault: type[Exception] = IndexError) -> Tensor:
     """`index` as int64, checked against `size`. With `negative`, it may be as low as `-size`."""
     low = operand(-size if negative else 0)
-    return check_index(index.to(dtypes.int64), low, operand(size), attributes=(size, fault))
+    return check_index(_as_long(index), low, operand(size), attributes=(size, fault))
 
 
 def wrapped(index: Tensor, size: int, fault: type[Exception] = IndexError) -> Tensor:
     """`checked`, with negative indices counted from the end."""
-    index = checked(index, size, negative=True, fault=fault)
-    return choose(index < 0, index + size, index)
+    return wrap_index(_as_long(index), operand(-size), operand(size), attributes=(size, fault))
 
 
 def scatter_into(primitive: Scatter, x: Tensor, index: Tensor, source: Tensor, dim: int) -> None:

@@ -58,7 +58,9 @@ class Search(Primitive):
     def lower(
         self, backend: CpuBackend, out: Operand, sequence: Operand, values: Operand, *, right: bool
     ) -> list[Step]:
-        return (sorting.plan_search if backend.generates_code else numpy_sorting.search)(out, sequence, values, right)
+        if backend.generates_code:
+            return sorting.plan_search(host().target, out, sequence, values, right)
+        return numpy_sorting.search(out, sequence, values, right)
 
     def labels(self, call: Call) -> Labels:
         every = range(call.result.ndim)

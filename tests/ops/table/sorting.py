@@ -11,7 +11,8 @@ BAD_DIM = [call(x(2, 3), 2), call(x(2), 0.5), call([1.0], 0)]
 COUNTS = exactly([2, 0, 2, 5], "int64")
 
 OPS = [
-    *each("sort argsort", call(x(3, 37), stable=True), call(x(2, 5, 3), 1, True), call(TIES, descending=True, stable=True),
+    *each("sort argsort", call(x(3, 37), stable=True), call(x(2, 5, 3), 1, True),
+          call(TIES, descending=True, stable=True),
           call(WITH_NAN, 0), call(x()), call(x(0, 3), 0), bad=[*BAD_DIM, call(x(2).to("complex64"))]),
     Op("msort", call(x(4, 3)), call(x()), bad=[call([1.0])]),
     Op("topk", call(DISTINCT, 2), call(DISTINCT, 1, 0, False), call(DISTINCT, 0), call(x(), 1),
@@ -31,7 +32,8 @@ OPS = [
        bad=[call(SORTED, x(3, 1)), call(SORTED, 1), call(x(), x()), call(EDGES, x(2), side="left", right=True),
             call(EDGES, x(2), sorter=exactly([0, 1, 2, 4], "int64"))]),
     Op("bucketize", call(x(2, 3), EDGES), call(TIES, EDGES, right=True), call(0.5, EDGES), bad=[call(x(2), SORTED)]),
-    Op("isin", call(TIES, EDGES), call(WITH_NAN, WITH_NAN.laid("contiguous"), invert=True), call(1, TIES), call(TIES, 3), call(x(2), x(0)),
+    Op("isin", call(TIES, EDGES), call(WITH_NAN, WITH_NAN.laid("contiguous"), invert=True), call(1, TIES),
+       call(TIES, 3), call(x(2), x(0)),
        bad=[call(1, 1)]),
     Op("count_nonzero", call(TIES), call(TIES, 1), call(WITH_NAN, (0, 1)), call(x(0, 2), 0), bad=BAD_DIM),
     Op("nonzero", call(TIES), call(TIES, as_tuple=True), call(x()), call(x(), as_tuple=True), call(x(0, 2)),
@@ -46,7 +48,8 @@ OPS = [
     Op("bincount", call(COUNTS), call(COUNTS, x(4), 8), call(index(1, 0), minlength=2),
        bad=[call(x(2)), call(exactly([-1], "int64")), call(COUNTS, x(3)), call(COUNTS, minlength=-1)],
        reads_values=True),
-    Op("histc", call(x(5, 9).constant, 4), call(WITH_NAN, 3, 0, 3), call(exactly([2, 2]).constant, 3), call(x(0).constant, 2),
+    Op("histc", call(x(5, 9).constant, 4), call(WITH_NAN, 3, 0, 3), call(exactly([2, 2]).constant, 3),
+       call(x(0).constant, 2),
        bad=[call(x(2), 0), call(x(2), 2, 1, 0), call(WITH_NAN, 2)], unlike=["bfloat16", "float16"]),
     Op("histogram", call(x(5, 9).constant, 4), call(x(9).constant, EDGES, weight=positive(9).constant, density=True),
        call(WITH_NAN, 2, range=(0, 2)), call(x(0).constant, 2),

@@ -122,12 +122,13 @@ def _histogram(points: Tensor, bins: Sequence[Any], ranges: Any, weight: Tensor 
     edges = [_edges(x, bins[dim], ranges and ranges[2 * dim : 2 * dim + 2]) for dim, x in enumerate(columns)]
     shape = [len(own) - 1 for own in edges]
 
-    cells, is_inside = 0, True
+    cells: Any = 0
+    is_inside: Any = True
     for x, own in zip(map(widened, columns), map(widened, edges)):
         cells = cells * (len(own) - 1) + places_in(own[1:-1], x, right=True)
         is_inside = is_inside & (x >= own[0]) & (x <= own[-1])
     outside = math.prod(shape)
-    totals = _tally(choose(is_inside, cells, outside), outside + 1, weight)[:outside].view(shape).double()  # type: ignore[arg-type]
+    totals = _tally(choose(is_inside, cells, outside), outside + 1, weight)[:outside].view(shape).double()
     if flag(density, "density"):
         totals = totals / totals.sum()
         for dim, own in enumerate(edges):

@@ -157,6 +157,8 @@ def owners(repeats: Tensor, total: int | None) -> Tensor:
             raise error(RuntimeError, f"`repeats` cannot be negative, but has {int(counts.min())}.")
         total = int(counts.sum())
     message = f"`repeats` cannot be negative, and must add up to the size of the result, {total}."
+    if total and not counts.numel():
+        raise error(RuntimeError, message)
     ends = ensured(counts.cumsum(0), (counts >= 0) & (counts <= total) & (counts.sum() == total), RuntimeError, message)
     return places_in(ends, counting(counts, total), right=True)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fluvial.autograd.static import fused
 from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim
@@ -95,6 +96,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     return _scan(log_cumulative_sum_exp, input, dim, None)
 
 
+@fused
 def _running_extreme(primitive: Scan, input: Tensor, dim: int) -> ValuesAndIndices:
     check_ordered(tensor_argument(input))
     x, dim = along(input, dim)

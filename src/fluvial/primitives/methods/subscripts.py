@@ -18,16 +18,17 @@ from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, as_operand, method
 from fluvial.ir import dtypes
 from fluvial.primitives import views
-from fluvial.primitives.indexing import gather, nonzero_places, scatter, scatter_add, scatter_into, wrapped
+from fluvial.primitives.indexing import nonzero_places, picked, scatter, scatter_add, scatter_into, wrapped
 from fluvial.primitives.logic import choose
 from fluvial.primitives.methods.conversion import checked_fill
 from fluvial.primitives.mutation import can_write_directly, write
 
+_MASKS = dtypes.bool, dtypes.uint8
 _PARTS = Tensor, np.ndarray, list, tuple, range, slice, type(None), type(...)
 
 
 def _is_mask(index: Any) -> bool:
-    return isinstance(index, Tensor) and index.dtype in (dtypes.bool, dtypes.uint8)
+    return isinstance(index, Tensor) and index._meta.dtype in _MASKS
 
 
 def _as_array(index: Any) -> np.ndarray:
@@ -117,40 +118,50 @@ def _sliced(input: Tensor, dim: int, index: slice) -> Tensor:
 
 
 class _Lookup(NamedTuple):
-    """Indexing by tensors, as a gather along the middle of three dimensions."""
+    """Indexing by tensors, as a gather along one dimension."""
 
     permuted: Tensor  # a view of the indexed tensor, with the indexed dimensions together
-    table: tuple[int, int, int]  # its sizes before, of and after those
+    table: Tensor  # that, with those dimensions merged
+    dim: int
     picks: Tensor
     shape: tuple[int, ...]  # of the result
 
 
+def _flat_index(shape: tuple[int, ...], indices: dict[int, Tensor]) -> Tensor:
+    """One index into all the dimensions that `indices` cover, as if those were flattened."""
+    parts = [
+        (nonzero_places(index.reshape(-1))[0], index.numel())
+        if _is_mask(index)
+        else (wrapped(index, shape[dim]), shape[dim])
+        for dim, index in indices.items()
+    ]
+    flat = parts[0][0]
+    for index, size in parts[1:]:
+        try:
+            broadcast_shapes(flat.shape, index.shape)
+        except RuntimeError:
+            shapes = [list(part.shape) for part, _ in parts]
+            raise error(IndexError, f"index tensors of shapes {shapes} do not broadcast together.") from None
+        flat = flat * size + index
+    return flat
+
+
 def _lookup(input: Tensor, indices: dict[int, Tensor]) -> _Lookup:
-    by_dim: dict[int, Tensor] = {}
-    for dim, index in indices.items():
-        if _is_mask(index):
-            by_dim.update(enumerate(nonzero_places(index), dim))
-        else:
-            by_dim[dim] = wrapped(index, input.shape[dim])
-    try:
-        picked = broadcast_shapes(*(index.shape for index in by_dim.values()))
-    except RuntimeError:
-        shapes = [list(index.shape) for index in by_dim.values()]
-        raise error(IndexError, f"index tensors of shapes {shapes} do not broadcast together.") from None
-    dims = list(by_dim)
-    flat = by_dim[dims[0]]
-    for dim in dims[1:]:
-        flat = flat * input.shape[dim] + by_dim[dim]
-    # As in NumPy, indexed dimensions that are not neighbours move to the front.
-    before = list(range(dims[0])) if dims[-1] - dims[0] == len(dims) - 1 else []
-    after = [dim for dim in range(input.ndim) if dim not in before and dim not in dims]
-    sizes = [[input.shape[dim] for dim in group] for group in (before, dims, after)]
-    outer, middle, inner = map(math.prod, sizes)
-    index = flat.reshape(math.prod(picked), 1).expand(outer, -1, inner)
-    index = index.to(input.device) if input.is_meta else index
-    return _Lookup(
-        input.permute(*before, *dims, *after), (outer, middle, inner), index, (*sizes[0], *picked, *sizes[2])
-    )
+    shape = input._meta.shape
+    flat = _flat_index(shape, indices)
+    dims = [dim for first, index in indices.items() for dim in range(first, first + _consumed(index))]
+    if dims[-1] - dims[0] == len(dims) - 1:
+        before, after = shape[: dims[0]], shape[dims[-1] + 1 :]
+    else:  # as in NumPy, indexed dimensions that are not neighbours move to the front
+        input = input.permute(*dims, *(dim for dim in range(len(shape)) if dim not in dims))
+        before, after = (), input._meta.shape[len(dims) :]
+    table = input if len(dims) == 1 else input.reshape(*before, math.prod([shape[dim] for dim in dims]), *after)
+    picks, count = flat.to(input.device) if input.is_meta else flat, flat._meta.numel
+    if after or flat._meta.ndim != 1:
+        picks = picks.reshape(count, *[1] * len(after))
+    if before or after:
+        picks = apply_view(views.expand, picks, ((*before, count, *after),))
+    return _Lookup(input, table, -1 - len(after), picks, (*before, *flat._meta.shape, *after))
 
 
 @method
@@ -161,7 +172,8 @@ def __getitem__(input: Tensor, subscript: Any) -> Tensor:
     if not indices:
         return result.view(result.shape) if result is input else result
     lookup = _lookup(result, indices)
-    return gather(lookup.permuted.reshape(lookup.table), lookup.picks, attributes=(-2, IndexError)).view(lookup.shape)
+    result = picked(lookup.table, lookup.picks, lookup.dim)
+    return result if result._meta.shape == lookup.shape else result.view(lookup.shape)
 
 
 @method
@@ -187,12 +199,13 @@ def assign(input: Tensor, subscript: Any, source: Tensor, accumulate: bool = Fal
         write(target, choose(mask, target + new if accumulate else new, target), derived=True)
     else:
         lookup = _lookup(target, indices)
-        source = _fitted(source, lookup.shape).to(input.dtype).expand(lookup.shape).reshape(lookup.picks.shape)
-        primitive, table = scatter_add if accumulate else scatter, lookup.permuted.reshape(lookup.table)
+        primitive, table = scatter_add if accumulate else scatter, lookup.table
+        if source.dtype is not input.dtype or not source.shape == lookup.shape == lookup.picks.shape:
+            source = _fitted(source, lookup.shape).to(input.dtype).expand(lookup.shape).reshape(lookup.picks.shape)
         if table._storage is input._storage and can_write_directly(table, lookup.picks, source):
-            scatter_into(primitive, table, lookup.picks, source, -2)
+            scatter_into(primitive, table, lookup.picks, source, lookup.dim)
         else:
-            table = primitive(table, lookup.picks, source, attributes=(-2, IndexError))
+            table = primitive(table, lookup.picks, source, attributes=(lookup.dim, IndexError))
             write(lookup.permuted, table.view(lookup.permuted.shape))
 
 
