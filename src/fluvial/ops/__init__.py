@@ -16,6 +16,7 @@ from fluvial.ops.random import *
 from fluvial.ops.ranges import *
 from fluvial.ops.sampling import *
 from fluvial.ops.settings import *
+from fluvial.ops.signal import *
 from fluvial.ops.storages import *
 
 _publish(globals())

@@ -1,4 +1,4 @@
-"""Functions of each element, and of signals."""
+"""Functions of each element."""
 
 from fluvial.core.namespaces import publish as _publish
 from fluvial.ops.maths.bitwise import *
@@ -10,6 +10,5 @@ from fluvial.ops.maths.limiting import *
 from fluvial.ops.maths.rounding import *
 from fluvial.ops.maths.special import *
 from fluvial.ops.maths.trigonometry import *
-from fluvial.ops.signal import *
 
 _publish(globals())
