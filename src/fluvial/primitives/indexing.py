@@ -177,10 +177,9 @@ def _as_long(index: Tensor) -> Tensor:
     return index if index._meta.dtype is dtypes.int64 else index.to(dtypes.int64)
 
 
-def checked(index: Tensor, size: int, *, negative: bool = False, fault: type[Exception] = IndexError) -> Tensor:
-    """`index` as int64, checked against `size`. With `negative`, it may be as low as `-size`."""
-    low = operand(-size if negative else 0)
-    return check_index(_as_long(index), low, operand(size), attributes=(size, fault))
+def checked(index: Tensor, size: int, *, fault: type[Exception] = IndexError) -> Tensor:
+    """`index` as int64, checked against `size`."""
+    return check_index(_as_long(index), operand(0), operand(size), attributes=(size, fault))
 
 
 def wrapped(index: Tensor, size: int, fault: type[Exception] = IndexError) -> Tensor:
