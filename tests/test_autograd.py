@@ -4,6 +4,7 @@ import weakref
 
 import numpy as np
 import pytest
+import torch
 
 import fluvial as flow
 from fluvial.autograd import grad
@@ -197,3 +198,25 @@ def test_graphs_are_freed_without_the_cycle_collector(wrap):
             assert [thing() for thing in watched] == [None] * 4
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("through", ["view", "base"])
+def test_views_follow_a_base_that_is_reshaped_in_place(through):
+    def gradient(library):
+        x = library.arange(6.0).view(2, 3).requires_grad_()
+        base = x * 1
+        row = base[0]
+        base.t_()
+        (row if through == "view" else base[1]).mul_(x[1, 1])
+        (base.square().sum() + row.exp().sum()).backward()
+        return x.grad.flatten().tolist()
+
+    assert gradient(flow) == pytest.approx(gradient(torch))
+
+
+@pytest.mark.parametrize("is_view", [False, True])
+def test_a_static_function_reshapes_its_argument_in_place(is_view):
+    reshape = flow.compile(lambda x: x.unsqueeze_(0).sum(), static=True)
+    for _ in range(2):
+        x = flow.ones(2, 3)[0] if is_view else flow.ones(3)
+        assert reshape(x) == 3 and x.shape == (1, 3)

@@ -77,10 +77,11 @@ def _record(
 
 def _hand_back(stand_in: Tensor, argument: Tensor, recorder: TraceRecorder) -> None:
     """Do to the argument what was done to its stand-in as a handle. Writes have reached it already."""
-    if stand_in._view is None:  # it was rebound, or made a leaf
-        if stand_in._storage is not argument._storage or stand_in._meta is not argument._meta:
-            recorder.forbid_replay()
-            alias(stand_in, into=argument)
+    view = stand_in._view
+    if any(getattr(stand_in, part) != getattr(argument, part) for part in ("_storage", "_meta", "_offset")):  # rebound
+        recorder.forbid_replay()
+        alias(stand_in, stand_in._node, into=argument)._view = None if view is None or view.base is argument else view
+    elif view is None:  # it was made a leaf
         argument._node, argument._view = stand_in._node, None
     move_ownership(stand_in, argument)
 

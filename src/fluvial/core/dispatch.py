@@ -66,8 +66,13 @@ class View:
         return tuple(steps[::-1])
 
     def is_attached(self, tensor: Tensor) -> bool:
-        """False once the base has been rebound."""
-        base, was = self.base, self.base_meta
+        """False once the base has been rebound, unless to a view of what it was, as by `t_`."""
+        if self.base._view is not None and not self._fits(self.base, tensor):
+            self.base = self.base._view.base
+        return self._fits(self.base, tensor)
+
+    def _fits(self, base: Tensor, tensor: Tensor) -> bool:
+        was = self.base_meta
         is_same = base._meta is was or (base._meta.shape, base._meta.strides) == (was.shape, was.strides)
         return is_same and base._storage is tensor._storage and base._offset == self.base_offset
 
@@ -84,10 +89,10 @@ def refresh(tensor: Tensor) -> Tensor:
     view = tensor._view
     if view is None or view.version == tensor._storage.version:
         return tensor
-    base, level = view.base, tensor._level
     if not view.is_attached(tensor):
         tensor._view = None
         return tensor
+    base, level = view.base, tensor._level
     view.version = tensor._storage.version
     has_new_history = base._rewrites != view.rewrites or base._level is not level
     if has_new_history or (level is not None and level.views_may_copy and view.path):

@@ -14,7 +14,7 @@ from fluvial.core.dispatch import unary
 from fluvial.core.errors import error, published
 from fluvial.core.state import forbid_replay, state
 from fluvial.core.tensor import Tensor, alias, method, operand, tensor_argument
-from fluvial.primitives.mutation import is_tracked, update, update_pointwise, write_result
+from fluvial.primitives.mutation import check_writable, is_tracked, update, update_pointwise, write_result
 from fluvial.primitives.pointwise import Pointwise
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -68,11 +68,14 @@ def _store(out: Tensor, result: Tensor) -> Tensor:
     if state.grad_enabled and (is_tracked(result) or is_tracked(out)):
         raise error(RuntimeError, "`out=` cannot be differentiated, but an argument requires grad. Leave it out.")
     if out.shape != result.shape:
-        if out.numel():
-            message = f"`out` was resized from {list(out.shape)} to {list(result.shape)}. Pass an empty tensor instead."
-            warnings.warn(message, stacklevel=3)
         forbid_replay()
-        alias(result.new_empty(result.shape, dtype=out.dtype), into=out)
+        if out.numel():
+            check_writable(out)
+            message = f"`out` is resized from {list(out.shape)} to {list(result.shape)}. Pass an empty tensor instead."
+            warnings.warn(message, stacklevel=3)
+            out.resize_(result.shape)
+        else:
+            alias(result.new_empty(result.shape, dtype=out.dtype), into=out)
     return write_result(out, result)
 
 

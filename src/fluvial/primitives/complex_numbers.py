@@ -16,7 +16,6 @@ from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.primitives.creation import CONTIGUOUS, copy_of
-from fluvial.primitives.mutation import Overwrite
 from fluvial.primitives.pointwise import Binary
 from fluvial.primitives.views import ViewPrimitive
 
@@ -90,5 +89,3 @@ def from_parts(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
 
 
 as_real, as_complex, complex_ = ViewAsReal(), ViewAsComplex(), Complex()
-# A write may go through a real view of a complex base, so its rules must see the gradient unconjugated.
-Overwrite.is_holomorphic = False

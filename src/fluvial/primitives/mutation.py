@@ -46,6 +46,8 @@ class Copy(Elementwise):
 class Overwrite(Primitive):
     """What a write is to the tape: `base`, with `source` in the part that `steps` view. It never runs."""
 
+    is_holomorphic = False  # the steps may view a complex base as real
+
     def infer(self, base: Meta, source: Meta, *, steps: tuple[ViewStep, ...]) -> Meta:
         return base
 
@@ -142,9 +144,14 @@ def is_tracked(tensor: Tensor) -> bool:
     return tensor._node is not None
 
 
+def check_writable(destination: Tensor) -> None:
+    """Refuse an expanded tensor."""
+    copy.call(((), destination._meta, destination._meta))
+
+
 def can_write_directly(destination: Tensor, *sources: Tensor) -> bool:
     """Whether a kernel may change `destination`'s memory as it reads `sources`, with no tape or level to tell."""
-    copy.call(((), destination._meta, destination._meta))  # refuses an expanded tensor
+    check_writable(destination)
     operands = (destination, *sources)
     if state.recorder is not None or any(refresh(x)._data is None for x in operands):
         return False
@@ -167,11 +174,10 @@ def copy_to_write(x: Tensor, *sources: Tensor) -> Tensor:
 def rebind(tensor: Tensor, make_view: Callable[[Tensor], Tensor]) -> Tensor:
     """Turn a handle into a view of what it was."""
     node, view = refresh(tensor)._node, tensor._view
-    is_view = view is not None and view.path is not None
     if state.grad_enabled:
         _check_not_leaf(tensor, tensor)
     old = alias(tensor, node)
-    old._view = view
+    old._view, old._rewrites = view, tensor._rewrites
     if state.recorder is not None:
         state.recorder.note_sources((tensor,))
         if tensor._storage.memory is not None:
@@ -184,7 +190,9 @@ def rebind(tensor: Tensor, make_view: Callable[[Tensor], Tensor]) -> Tensor:
     finally:
         state.grad_enabled = was_enabled
     if new._meta is not tensor._meta or new._offset != tensor._offset or new._storage is not tensor._storage:
-        alias(new, node if keeps_node else new._node, into=tensor)._view = new._view if is_view else None
+        # Its earlier views find `old`, their base from now on, through its own view.
+        is_leaf = node is not None and node.is_leaf
+        alias(new, node if keeps_node else new._node, into=tensor)._view = None if is_leaf else new._view
         if not keeps_node:
             tape.follow_write(node, tensor)
             if state.recorder is not None and (tensor._level is None or not tensor._level.depth):
