@@ -19,6 +19,8 @@ _PACKAGE = str(Path(__file__).parents[1])
 def _note_origin(node: SavingNode) -> None:
     frames = [frame for frame in traceback.extract_stack() if not frame.filename.startswith(_PACKAGE)]
     node.origin = "".join(traceback.format_list(frames))
+    if state.recorder is not None:
+        state.recorder.keeps_tape = True
 
 
 def _has_nan(tensor: Tensor) -> bool:

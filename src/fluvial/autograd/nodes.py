@@ -146,10 +146,13 @@ class SavingNode(Node):
 
     def announce(self, results: Sequence[Tensor]) -> None:
         """Show this new node to the modes that follow the tape."""
-        if state.recorder is not None and (results[0]._level is None or not results[0]._level.depth):
-            state.recorder.tracked += map(ref, results)
-            for tensor, _ in self.saved or ():
-                tensor._data = None  # marks it as made during the recording
+        recorder, level = state.recorder, results[0]._level
+        if recorder is not None and (level is None or not level.depth):
+            for tensor in results:
+                recorder.tracked.append(ref(tensor))
+            if recorder.is_static:
+                for tensor, _ in self.saved or ():
+                    tensor._data = None  # marks it as made during the recording
         for observe in state.observers:
             observe(self)
 
@@ -170,7 +173,7 @@ class PrimitiveNode(SavingNode):
             for place, number in enumerate(rules.saved_results, len(rules.saved_operands)):
                 if number in rules.tracked_results:
                     saved[place] = alias(saved[place], self.port(number) if rules.has_several_results else self)
-        elif rules.programs is not None and state.recorder is None:
+        elif rules.programs is not None:
             if rules.has_several_results:
                 return run_staged(rules.programs, rules.evaluate_flat, (needs, *grad), [*grad.values(), *saved])
             return run_staged(rules.programs, rules.evaluate_flat, needs, [grad, *saved])

@@ -41,7 +41,7 @@ class RegionPlan:
         homes |= {value: self.visible + number for number, value in enumerate(private)}
         # For each kept value: its place among the inputs, outputs and private outputs, its offset, and its savers.
         self.kept = [(homes[value], low, savers.get(value, 0)) for value, low in kept.items()]
-        self.program: Program = compile_program(recorder.entries, [*outputs, *private])
+        self.program: Program = compile_program(recorder.calls(), [*outputs, *private])
 
 
 class RegionNode(Node):
@@ -168,7 +168,7 @@ def finish_region(recorder: Recorder, label: str) -> Outcome:
         alive = [refresh(tensor) for tracked in recorder.tracked if (tensor := tracked()) is not None]
     first = recorder.first_order
     ends = {x._node: x for x in alive if x._node is not None and x._node.order > first and not x._node.is_leaf}
-    sketched = sketch_tape(recorder, list(ends), first) if ends else None
+    sketched = sketch_tape(recorder, list(ends), first) if ends and not recorder.keeps_tape else None
     sketch, outside = sketched or (None, [])
     tensors = list(ends.values())
     del ends, alive

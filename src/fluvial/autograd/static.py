@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from fluvial.autograd.replay import Replay
 from fluvial.autograd.tracing import trace
+from fluvial.compiler.fragments import Fragment, Impure
 from fluvial.core import trees
 from fluvial.core.caches import PlanCache
 from fluvial.core.device import CPU
@@ -78,6 +79,51 @@ def _add_signature(args: Sequence[Any], key: list[Any], tensors: list[Tensor]) -
     return True
 
 
+def _inlining(body: Callable[..., Any]) -> Callable[..., Any]:
+    """Run `body`. A recording that wants no gradients of it takes it as one entry, and so skips its Python."""
+    fragments = PlanCache(_SIGNATURES_KEPT)
+
+    def inlined(*args: Any, **kwargs: Any) -> Any:
+        recorder = state.recorder
+        if recorder is None or recorder.is_static or state.transforms:
+            return body(*args, **kwargs)
+        key: list[Any] = [state.autocast, state.default_device]
+        tensors: list[Tensor] = []
+        if not _add_signature(args, key, tensors) or (kwargs and not _add_signature((kwargs,), key, tensors)):
+            return body(*args, **kwargs)
+        for tensor in tensors:
+            if tensor._level is not None or (tensor._node is not None and state.grad_enabled):
+                return body(*args, **kwargs)
+        try:
+            is_known = tuple(key) in fragments
+        except TypeError:  # an argument has no hash
+            return body(*args, **kwargs)
+        if not is_known:
+            fragments.remember(tuple(key), _fragment_of(body, (args, kwargs), tensors))
+        fragment = fragments.get(tuple(key))
+        return body(*args, **kwargs) if fragment is None else fragment.record(recorder, tensors)[0]
+
+    return inlined
+
+
+def _fragment_of(body: Callable[..., Any], arguments: Any, tensors: Sequence[Tensor]) -> Fragment | None:
+    """None unless all that the body does is to make one new tensor."""
+    leaves, structure = trees.flatten(arguments)
+
+    def call(placeholders: Sequence[Tensor]) -> list[Tensor]:
+        remaining = iter(placeholders)
+        args, kwargs = trees.unflatten(structure, (next(remaining) if isinstance(x, Tensor) else x for x in leaves))
+        if not isinstance(result := body(*args, **kwargs), Tensor):
+            raise Impure
+        return [result]
+
+    try:
+        fragment = Fragment(call, tensors)
+    except Impure:
+        return None
+    return fragment if fragment.outputs else None
+
+
 def fused(body: F) -> F:
     """Mark a composite that should run as few kernels and leave one tape node, forward and backward.
 
@@ -85,7 +131,7 @@ def fused(body: F) -> F:
     """
     name = body.__name__.lstrip("_")
     FUSED_OPS.add(name)
-    planned = with_static_plans(body, name.title().replace("_", ""), otherwise=body, fused_name=name)
+    planned = with_static_plans(body, name.title().replace("_", ""), _inlining(body), fused_name=name)
     published(planned, body.__name__)  # a kernel's error comes after the body has returned
     return planned
 

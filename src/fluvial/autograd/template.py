@@ -7,6 +7,7 @@ twice.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import ref
@@ -18,7 +19,7 @@ from fluvial.compiler.graph import Entry, Graph, read_operands
 from fluvial.compiler.recorder import Recorder
 from fluvial.core.device import CPU
 from fluvial.core.meta import Meta
-from fluvial.core.tensor import Tensor, Wrapping, blank, handle, piece_of, rewrapped, wrapping_of
+from fluvial.core.tensor import Tensor, Wrapping, blank, handle, rewrapped, wrapping_of
 from fluvial.primitives.mutation import copy
 from fluvial.primitives.pointwise import Elementwise
 
@@ -39,7 +40,7 @@ class NodeSketch(NamedTuple):
 class TapeSketch(NamedTuple):
     """A region's tape, as a hashable structure."""
 
-    nodes: tuple[NodeSketch, ...]
+    nodes: tuple[Any, ...]  # each with the fields of a `NodeSketch`
     ends: tuple[int, ...]  # the nodes of the tensors that outlive the region
 
 
@@ -47,41 +48,54 @@ def sketch_tape(recorder: Recorder, ends: Sequence[Node], first_order: float) ->
     """The sketch, and the outside nodes that it leads to. None if its backward pass runs any Python, or would raise."""
     inside, seen = list(ends), set(ends)
     for node in inside:  # grows as it is walked
-        if node.hooks or type(node) not in (PrimitiveNode, Port) or hasattr(node, "origin"):
-            return None
         for edge in node.edges:
-            if edge not in seen and edge.order > first_order and not edge.is_leaf:
+            if edge.order > first_order and edge not in seen and not edge.is_leaf:
                 seen.add(edge)
                 inside.append(edge)
-    inside.sort(key=lambda node: node.order)
+    inside.sort(key=operator.attrgetter("order"))
 
+    # This runs on every call of a compiled function, so it makes plain tuples, in one loop.
     numbers = {node: number for number, node in enumerate(inside)}
     outside: list[Node] = []
-    sketches = []
+    sketches: list[Any] = []
+    locate, values = recorder.locate, {} if recorder.is_static else recorder.values
     for node in inside:
+        if node.hooks:
+            return None
+        edges = []
         for edge in node.edges:
             if edge not in numbers:
                 numbers[edge] = ~len(outside)
                 outside.append(edge)
-        edges = tuple([numbers[edge] for edge in node.edges])
-        if not isinstance(node, PrimitiveNode):
-            sketches.append(NodeSketch(node.index, edges, ()))  # type: ignore[attr-defined]
+            edges.append(numbers[edge])
+        if type(node) is Port:
+            sketches.append((node.index, tuple(edges), ()))
             continue
-        if not isinstance(node.saved, list | None):  # packed by hooks
+        if type(node) is not PrimitiveNode:
             return None
+        if type(node.saved) is not list:
+            if node.saved is not None:  # packed by hooks
+                return None
+            sketches.append((node.rules, tuple(edges), None))
+            continue
         saved = []
-        for tensor, version in node.saved or ():
-            piece = piece_of(tensor)
+        for tensor, version in node.saved:
+            piece, wrapping = (tensor, None) if tensor._level is None else (tensor._inner, wrapping_of(tensor))
             if tensor._storage.version != version or piece._meta.device is not CPU:
                 return None
-            saved.append(Saved(*recorder.locate(piece), piece._meta, wrapping_of(tensor)))
-        sketches.append(NodeSketch(node.rules, edges, None if node.saved is None else tuple(saved)))
+            known = values.get(ref(piece._storage))
+            value, offset = locate(piece) if known is None else (known[0], piece._offset - known[1])
+            saved.append((value, offset, piece._meta, wrapping))
+        sketches.append((node.rules, tuple(edges), tuple(saved)))
     return TapeSketch(tuple(sketches), tuple([numbers[end] for end in ends])), outside
 
 
 class Template:
     def __init__(self, sketch: TapeSketch, outside: int, recorder: Recorder, outputs: Sequence[int]) -> None:
-        self.nodes, self.ends = sketch
+        self.nodes = [
+            NodeSketch(rules, edges, saved and tuple(map(Saved._make, saved))) for rules, edges, saved in sketch.nodes
+        ]
+        self.ends = sketch.ends
         self._choose_what_to_save(recorder, outputs)
 
         # Sets of nodes are the bits of an int. Only nodes that save matter: only they can be freed or go stale.
@@ -104,10 +118,11 @@ class Template:
 
     def _choose_what_to_save(self, recorder: Recorder, outputs: Sequence[int]) -> None:
         """Save what the forward pass stores anyway, and whatever is not pointwise. Compute the rest again."""
-        graph = Graph(recorder.entries, outputs)
+        entries = recorder.calls()
+        graph = Graph(entries, outputs)
         stored = stored_buffers(graph, fuse(graph))
         latest = {value for value, _ in recorder.values.values()}
-        overwritten = {places[0][0] for call, places, _ in recorder.entries if call.primitive is copy}
+        overwritten = {places[0][0] for call, places, _ in entries if call.primitive is copy}
         lost = {value for value in overwritten if value not in graph.nbytes} - latest  # versions of inputs
 
         self.lows: dict[int, int] = {}  # for each value that is needed, the lowest offset in it that is
@@ -115,7 +130,7 @@ class Template:
             for saved in node.saved or ():
                 self.lows[saved.value] = min(saved.offset, self.lows.get(saved.value, 0))
         self.recomputed: list[Entry] = []
-        for entry in reversed(recorder.entries):
+        for entry in reversed(entries):
             call, places, value = entry
             if value not in self.lows or value in stored or not _is_cheap(call.primitive):
                 continue

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
 import numpy as np
 
-from fluvial.compiler.graph import Entry
+from fluvial.compiler.graph import Entry, Place
 from fluvial.compiler.program import Program, compile_program
 from fluvial.core.caches import PlanCache
 from fluvial.core.dispatch import data_of
@@ -22,6 +22,10 @@ from fluvial.core.state import state
 from fluvial.core.storage import Storage, any_overlap, bytes_from
 from fluvial.core.tensor import Tensor, handle
 
+if TYPE_CHECKING:
+    from fluvial.compiler.fragments import Fragment
+
+_new, _new_tuple = object.__new__, tuple.__new__
 _programs = PlanCache(512)
 
 
@@ -38,6 +42,7 @@ class Input(NamedTuple):
 
 class Recorder:
     is_static = False
+    keeps_tape = False  # its nodes hold something that one node for the whole region could not
 
     def __init__(self, first_order: float = 0) -> None:
         self.first_order = first_order  # tape nodes of a greater order are the recording's own
@@ -45,7 +50,7 @@ class Recorder:
         self._start_graph()
 
     def _start_graph(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[tuple[Call | Fragment, tuple[Place, ...], int]] = []
         self.inputs: list[Input] = []
         # Each storage's latest value, and its origin. Weak, since what nobody holds at the end need not be stored.
         self.values: dict[ref[Storage], tuple[int, int]] = {}
@@ -75,36 +80,66 @@ class Recorder:
         """The value that a local tensor views, and its offset in that."""
         known = self.values.get(ref(tensor._storage))
         if known is None:
-            data_of(tensor)
+            if tensor._data is None:
+                data_of(tensor)
             known = self.add_input(tensor._storage, tensor._offset)
         return known[0], tensor._offset - known[1]
 
     def add_input(self, storage: Storage, origin: int) -> tuple[int, int]:
-        self.inputs.append(Input(self.count, storage, origin))
+        self.inputs.append(_new_tuple(Input, (self.count, storage, origin)))
         known = self.values[ref(storage)] = self.count, origin
         self.count += 1
         return known
 
     def record(self, call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
-        self.entries.append(self._entry(call, operands))
+        self.entries.append((call, self._places(operands), self.count))
         results = []
-        for meta in call.results:
-            storage = Storage(None)
+        for meta in call.results:  # `handle(meta, Storage(None))`, inlined
+            tensor = _new(Tensor)
+            tensor._meta = meta
+            tensor._storage = storage = _new(Storage)
+            storage.version = tensor._offset = 0
+            storage.memory = storage.snapshot = None
+            tensor._data = tensor._node = tensor._view = tensor._level = tensor._inner = None
             self.values[ref(storage)] = self.count, 0
             self.count += 1
-            results.append(handle(meta, storage))
-        self.handles += map(ref, results)
+            self.handles.append(ref(tensor))
+            results.append(tensor)
         return results
 
+    def record_fragment(self, fragment: Fragment, operands: Sequence[Tensor]) -> list[Storage]:
+        """Returns the storages of its outputs."""
+        places = self._places(operands)
+        for _, storage, origin in fragment.constants:
+            value, start = self.values.get(ref(storage)) or self.add_input(storage, origin)
+            places += ((value, origin - start),)
+        self.entries.append((fragment, places, self.count))
+        storages = []
+        for value in fragment.outputs:
+            storages.append(storage := Storage(None))
+            self.values[ref(storage)] = self.count + value, 0
+        self.count += fragment.count
+        return storages
+
+    def calls(self) -> list[Entry]:
+        """The entries, with those of each fragment in its place."""
+        calls: list[Entry] = []
+        for call, places, first in self.entries:
+            calls += [(call, places, first)] if isinstance(call, Call) else call.expanded(places, first)
+        return calls
+
     def record_write(self, call: Call, destination: Tensor, source: Tensor) -> None:
-        self.entries.append(self._entry(call, (destination, source)))
+        self.entries.append((call, self._places((destination, source)), self.count))
         key = ref(destination._storage)
         self.values[key] = self.count, self.values[key][1]
         self.count += 1
 
-    def _entry(self, call: Call, operands: Sequence[Tensor]) -> Entry:
-        places = tuple([self.locate(x) for x in operands])
-        return call, places, self.count
+    def _places(self, operands: Sequence[Tensor]) -> tuple[Place, ...]:
+        places, values = [], self.values
+        for x in operands:
+            known = values.get(ref(x._storage))
+            places.append(self.locate(x) if known is None else (known[0], x._offset - known[1]))
+        return tuple(places)
 
     def is_pending(self, storage: Storage) -> bool:
         """Whether `storage` awaits its value, or a write."""
@@ -131,7 +166,7 @@ class Recorder:
         if self.entries:
             storages, values = self.awaited()
             key = tuple(self.entries), values
-            self.run(_programs.get(key) or _programs.remember(key, compile_program(self.entries, values)), storages)
+            self.run(_programs.get(key) or _programs.remember(key, compile_program(self.calls(), values)), storages)
         self._start_graph()
 
     def run(self, program: Program, storages: Sequence[Storage]) -> list[np.ndarray]:
@@ -140,7 +175,7 @@ class Recorder:
         written = [inputs[value].storage for value in program.written]
         if written and any_overlap(written, [given.storage for given in self.inputs]):
             # The compiler takes different storages for different memory.
-            program = compile_program(self.entries, program.outputs, as_recorded=True)
+            program = compile_program(self.calls(), program.outputs, as_recorded=True)
         handles, old_gradients = self.handles, self.old_gradients
         self._start_graph()
         try:
@@ -169,6 +204,9 @@ class Recorder:
     # What follows matters only to a recording that will be replayed.
 
     def note_sources(self, tensors: Sequence[Tensor]) -> None:
+        pass
+
+    def before_producing(self) -> None:
         pass
 
     def note_producer(self, tensor: Tensor, produce: Callable[[], Any]) -> None:

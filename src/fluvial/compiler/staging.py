@@ -2,44 +2,51 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from fluvial.backends.allocator import allocate
 from fluvial.backends.executable import Executable
+from fluvial.compiler.fragments import Fragment, Result
 from fluvial.compiler.program import compile_program
-from fluvial.compiler.recorder import Recorder
 from fluvial.core.caches import PlanCache
 from fluvial.core.dispatch import data_of, fresh
 from fluvial.core.level import Level
 from fluvial.core.meta import Meta
+from fluvial.core.state import state
 from fluvial.core.storage import Storage
-from fluvial.core.tensor import Tensor, handle, wrapper
+from fluvial.core.tensor import Tensor
 
 Function = Callable[[Any, Sequence[Tensor]], Sequence[Tensor | None]]
 
 
-class _Result(NamedTuple):
-    home: int  # an argument's number, or a later one for a new buffer
-    meta: Meta
-    offset: int
-    # Innermost first. The arguments' levels go by number, since each call may bring new ones.
-    wrappers: tuple[tuple[int | Level, Meta], ...]
-
-
-class _Staged(NamedTuple):
-    execute: Executable  # takes the arguments' buffers, the constants, then the outputs
-    constants: list[Any]
+class _Staged(Fragment):
+    execute: Executable | None = None  # takes the arguments' buffers, `fixed`, then the outputs
+    fixed: list[Any]
     output_bytes: list[int]
-    results: list[_Result | None]
     simple: list[Meta | None] | None  # the results' metas, if each is a plain tensor with all of a new buffer
+
+    def compile(self) -> Executable:
+        program = compile_program(self.entries, self.outputs, leading_inputs=range(self.arguments))
+        constants = {constant.value: constant for constant in self.constants}
+        self.fixed = [constants[value].bytes_from(low) for value, low in program.inputs[self.arguments :]]
+        present = [result for result in self.results if result is not None]
+        whole = [Result(home, result.meta, 0, ()) for home, result in enumerate(present, self.arguments)]
+        is_simple = present == whole and [result.meta.nbytes for result in present] == program.output_bytes
+        self.simple = [None if result is None else result.meta for result in self.results] if is_simple else None
+        self.output_bytes, self.execute = program.output_bytes, program.execute
+        return program.execute
 
 
 def run_staged(cache: PlanCache, function: Function, tag: Hashable, tensors: Sequence[Tensor]) -> list[Tensor | None]:
-    """`function(tag, tensors)`, outside any tape or recording. Within `cache`, `tag` tells all that it depends on."""
+    """`function(tag, tensors)`, outside any tape. Within `cache`, `tag` tells all that it depends on."""
+    recorder = state.recorder
+    if recorder is not None and recorder.is_static:  # it has to see each tensor's every use
+        return list(function(tag, tensors))
     key: list[Any] = [tag]
     levels: list[Level] = []
-    buffers = []
+    pieces, buffers = [], []
     for tensor in tensors:
         if tensor._data is None:
             while tensor._level is not None:
@@ -50,77 +57,29 @@ def run_staged(cache: PlanCache, function: Function, tag: Hashable, tensors: Seq
                     levels.append(tensor._level)
                 key += tensor._meta, levels.index(tensor._level)
                 tensor = tensor._inner
-            data_of(tensor)
+            if recorder is None:
+                data_of(tensor)
         key.append(tensor._meta)
+        pieces.append(tensor)
         buffers.append(tensor._data)
-    staged = cache.get(tuple(key)) or cache.remember(tuple(key), _stage(function, tag, tensors, levels))
-    buffers += staged.constants
+    staged = cache.get(tuple(key))
+    if staged is None:
+        staged = cache.remember(tuple(key), _Staged(functools.partial(function, tag), tensors, levels))
+    if recorder is not None:
+        return staged.record(recorder, pieces, levels)
 
+    execute = staged.execute or staged.compile()
+    buffers += staged.fixed
+    if staged.simple is None:
+        outputs = list(map(allocate, staged.output_bytes))
+        execute(*buffers, *outputs)
+        return staged.built(pieces, list(map(Storage, outputs)), levels)
     results: list[Tensor | None] = []
-    if staged.simple is not None:
-        for meta in staged.simple:
-            if meta is None:
-                results.append(None)
-            else:
-                results.append(tensor := fresh(meta))
-                buffers.append(tensor._data)
-        staged.execute(*buffers)
-        return results
-    outputs = list(map(allocate, staged.output_bytes))
-    staged.execute(*buffers, *outputs)
-    storages = list(map(Storage, outputs))
-    return [result and _build(result, tensors, storages, levels) for result in staged.results]
-
-
-def _build(result: _Result, arguments: Sequence[Tensor], storages: list[Storage], levels: list[Level]) -> Any:
-    home, meta, offset, wrappers = result
-    if home < len(arguments):
-        source = arguments[home]
-        while source._level is not None:
-            source = source._inner
-        tensor = handle(meta, source._storage, source._offset + offset)
-    else:
-        tensor = handle(meta, storages[home - len(arguments)], offset)
-    for level, meta in wrappers:
-        tensor = wrapper(levels[level] if isinstance(level, int) else level, meta, tensor)
-    return tensor
-
-
-def _placeholder(recorder: Recorder, tensor: Tensor) -> Tensor:
-    if tensor._level is not None:
-        return wrapper(tensor._level, tensor._meta, _placeholder(recorder, tensor._inner))
-    storage = Storage(None)
-    recorder.add_input(storage, 0)
-    return handle(tensor._meta, storage)
-
-
-def _stage(function: Function, tag: Hashable, tensors: Sequence[Tensor], given_levels: list[Level]) -> _Staged:
-    recorder, levels = Recorder(), given_levels.copy()
-
-    # The arguments are the first values, so their values are their numbers.
-    homes = {number: number for number in range(len(tensors))}
-
-    def describe(tensor: Tensor) -> _Result:
-        wrappers: list[tuple[int | Level, Meta]] = []
-        while tensor._level is not None:
-            level = tensor._level
-            wrappers.insert(0, (levels.index(level) if level in levels else level, tensor._meta))
-            tensor = tensor._inner
-        if tensor._storage.memory is not None:  # a constant, which the caller must not share
-            tensor = tensor.clone()
-        value, offset = recorder.locate(tensor)
-        return _Result(homes.setdefault(value, len(homes)), tensor._meta, offset, tuple(wrappers))
-
-    with recorder.active():
-        returned = function(tag, [_placeholder(recorder, tensor) for tensor in tensors])
-        results = [None if tensor is None else describe(tensor) for tensor in returned]
-    program = compile_program(recorder.entries, list(homes)[len(tensors) :], leading_inputs=range(len(tensors)))
-    assert not program.written
-
-    given = {given.value: given for given in recorder.inputs}
-    constants = [given[value].bytes_from(low) for value, low in program.inputs[len(tensors) :]]
-    present = [result for result in results if result is not None]
-    whole = [_Result(home, result.meta, 0, ()) for home, result in enumerate(present, len(tensors))]
-    is_simple = present == whole and [result.meta.nbytes for result in present] == program.output_bytes
-    simple = [None if result is None else result.meta for result in results] if is_simple else None
-    return _Staged(program.execute, constants, program.output_bytes, results, simple)
+    for meta in staged.simple:
+        if meta is None:
+            results.append(None)
+        else:
+            results.append(tensor := fresh(meta))
+            buffers.append(tensor._data)
+    execute(*buffers)
+    return results

@@ -8,6 +8,7 @@ from weakref import ref
 
 import numpy as np
 
+from fluvial.compiler.graph import Place
 from fluvial.compiler.recorder import Recorder
 from fluvial.core.device import CPU
 from fluvial.core.dispatch import View
@@ -69,6 +70,9 @@ class TraceRecorder(Recorder):
     def locate(self, tensor: Tensor) -> tuple[int, int]:
         self.note_sources((tensor,))
         return super().locate(tensor)
+
+    def _places(self, operands: Sequence[Tensor]) -> tuple[Place, ...]:
+        return tuple(map(self.locate, operands))
 
     def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
         super().note_views(source, views)

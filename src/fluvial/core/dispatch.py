@@ -197,9 +197,11 @@ Primitive.__call__ = apply  # type: ignore[method-assign,assignment]
 def apply_view(primitive: Primitive, source: Tensor, attributes: tuple[Any, ...]) -> Tensor:
     """`apply` for a differentiable view with one result, with a short cut for plain tensors."""
     call, known, storage = primitive.calls.get((attributes, source._meta)), source._view, source._storage
-    if call is None or source._data is None or (known and known.version != storage.version) or state.recorder:
+    if call is None or source._level is not None or (known and known.version != storage.version):
         return apply(primitive, source, attributes=attributes)
     result = handle(call.result, storage, source._offset + call.skips[0])
+    if state.recorder is not None:
+        state.recorder.note_views(source, (result,))
     step = primitive, attributes, 0
     result._view = View(source, (None, step)) if known is None else View.of(source, (step,))
     if source._node is not None and state.grad_enabled:
@@ -235,10 +237,16 @@ def unary(primitive: Primitive) -> Callable[[Tensor], Tensor]:
             data, call = input._data, find(((), input._meta))
         except AttributeError:
             return apply(primitive, input)
-        if data is None or call is None or input._view is not None or state.recorder is not None:
+        recorder = state.recorder
+        if call is None or input._view is not None:
             return apply(primitive, input)
-        result = fresh(call.result)
-        call.execute(data, result._data)
+        if recorder is None and data is not None:
+            result = fresh(call.result)
+            call.execute(data, result._data)
+        elif recorder is not None and input._level is None and call.on_cpu:
+            (result,) = recorder.record(call, (input,))
+        else:
+            return apply(primitive, input)
         if input._node is not None and is_differentiable and state.grad_enabled:
             tape.record(call, 1, (input,), (result,))
         return result
@@ -259,10 +267,16 @@ def binary(primitive: Primitive, reflected: bool = False) -> Callable[[Tensor, A
         if reflected:
             a, b = b, a
         x, y, call = a._data, b._data, find(((), a._meta, b._meta))
-        if x is None or y is None or call is None or a._view is not None or b._view is not None or state.recorder:
+        recorder = state.recorder
+        if call is None or a._view is not None or b._view is not None:
             return apply(primitive, a, b)
-        result = fresh(call.result)
-        call.execute(x, y, result._data)
+        if recorder is None and x is not None and y is not None:
+            result = fresh(call.result)
+            call.execute(x, y, result._data)
+        elif recorder is not None and a._level is b._level is None and call.on_cpu:
+            (result,) = recorder.record(call, (a, b))
+        else:
+            return apply(primitive, a, b)
         if (a._node is not None or b._node is not None) and is_differentiable and state.grad_enabled:
             tape.record(call, 2 if a._node is None else 1 if b._node is None else 3, (a, b), (result,))
         return result

@@ -71,6 +71,8 @@ def run_time_input(produce: Callable[[], Any]) -> Tensor:
 
     It has to give the same type, shape and dtype each time.
     """
+    if state.recorder is not None:
+        state.recorder.before_producing()
     value = produce()
     tensor = share_array(value) if isinstance(value, np.ndarray) else operand(value)
     if state.recorder is not None:
