@@ -7,6 +7,7 @@ import pytest
 import fluvial as flow
 from fluvial import nn
 from fluvial.autograd import grad
+from fluvial.autograd.static import fused
 from fluvial.compiler import program
 from fluvial.core.caches import forget_plans
 from fluvial.nn import functional as F
@@ -317,3 +318,29 @@ def test_graph_misuse_is_explained():
     graph = Training(model, flow.optim.SGD(nn.Linear(1, 1).parameters()))
     with pytest.raises(RuntimeError, match="backward"):
         graph(flow.ones(1))
+
+
+def test_a_recording_skips_the_python_of_a_fused_op_unless_that_has_effects():
+    runs = []
+
+    @fused
+    def pure(x, factor):
+        runs.append("pure")
+        return (x * factor).exp()[1:]
+
+    @fused
+    def counting(total, x):
+        runs.append("counting")
+        return x + total.add_(1)
+
+    def function(total, x):
+        return pure(counting(total, x[1:]), 0.5) + pure(x[:-1], 0.5) + flow.nn.functional.dropout(x[2:])
+
+    def results(function):
+        flow.manual_seed(0)
+        total = flow.zeros(())
+        return [function(total, flow.arange(9.0) / count) for count in (1, 2, 3)]
+
+    got = results(flow.compile(function))
+    assert (runs.count("pure"), runs.count("counting")) == (1, 1 + 3)
+    flow.testing.assert_close(got, results(function))

@@ -87,6 +87,8 @@ def _inlining(body: Callable[..., Any]) -> Callable[..., Any]:
         recorder = state.recorder
         if recorder is None or recorder.is_static or state.transforms:
             return body(*args, **kwargs)
+        if args and getattr(args[0], "_node", None) is not None and state.grad_enabled:  # as below, but sooner
+            return body(*args, **kwargs)
         key: list[Any] = [state.autocast, state.default_device]
         tensors: list[Tensor] = []
         if not _add_signature(args, key, tensors) or (kwargs and not _add_signature((kwargs,), key, tensors)):

@@ -20,7 +20,7 @@ from fluvial.core.dispatch import data_of
 from fluvial.core.primitive import Call
 from fluvial.core.state import state
 from fluvial.core.storage import Storage, any_overlap, bytes_from
-from fluvial.core.tensor import Tensor, handle
+from fluvial.core.tensor import Tensor
 
 if TYPE_CHECKING:
     from fluvial.compiler.fragments import Fragment
