@@ -3,6 +3,7 @@
 from math import e, inf, nan, pi
 
 from fluvial import autograd, compiler, func, linalg, nn, optim, overrides, utils
+from fluvial import twins as _twins
 from fluvial import unsupported as _unsupported
 from fluvial.amp import GradScaler, autocast
 from fluvial.amp.casting import get_autocast_dtype, is_autocast_enabled
@@ -55,11 +56,11 @@ short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128
 preserve_format, contiguous_format, channels_last, channels_last_3d = memory_format
+legacy_contiguous_format = contiguous_format
 newaxis = None
+globals().update(_twins.NAMES)
 
-_publish(
-    globals(),
-    *("amp", "autograd", "compiler", "cuda", "distributions", "env", "fft", "func", "linalg", "nn", "optim"),
-    *("overrides", "random", "sbp", "serialization", "signal", "special", "testing", "utils"),
-)
-globals().update(_unsupported.NAMES)
+_NAMESPACES = """amp autograd compiler cuda distributions env fft func linalg multiprocessing nn optim overrides random
+    sbp serialization signal special testing utils"""
+_publish(globals(), *_NAMESPACES.split())
+globals().update(_unsupported.NAMES)  # after `__all__` has been made, which they are no part of

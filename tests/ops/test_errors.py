@@ -1,5 +1,6 @@
 """Each row's bad calls, and that no public op lacks a row."""
 
+import collections
 import inspect
 
 import pytest
@@ -48,14 +49,12 @@ def test_unsupported_options_are_refused(op):
 
 
 def test_every_public_op_has_a_row():
-    owners = {f"{name}.".lstrip("."): namespace(flow, name) for name in NAMESPACES}
-    public = {
-        prefix + name
-        for prefix, owner in owners.items()
-        for name, member in inspect.getmembers(owner, inspect.isfunction)
-        if not name.startswith("_")
-    }
+    """One function may have several names, and then needs only one row."""
     covered = {op.name for op in OPS} | {f"Tensor.{op.name}" for op in OPS}
-    covered |= {f"Tensor.{op.in_place_name}" for op in OPS}
-    covered |= {f"linalg.{op.name}" for op in OPS if getattr(flow.linalg, op.name, None) is op.function(flow)}
-    assert sorted(public - covered - NOT_OPS) == []
+    covered |= {f"Tensor.{op.in_place_name}" for op in OPS} | NOT_OPS
+    names = collections.defaultdict(set)
+    for owner in NAMESPACES:
+        for name, member in inspect.getmembers(namespace(flow, owner), inspect.isfunction):
+            if not name.startswith("_"):
+                names[member].add(f"{owner}.{name}".lstrip("."))
+    assert [sorted(spellings) for spellings in names.values() if not spellings & covered] == []

@@ -15,9 +15,10 @@ from fluvial.autograd.modes import (
     set_grad_enabled,
 )
 from fluvial.autograd.static import decomposed
+from fluvial.autograd.variable import Variable
 
 __all__ = [
-    "Function", "GradcheckError", "backward", "decomposed", "detect_anomaly", "enable_grad", "forward_ad", "function",
-    "functional", "grad", "gradcheck", "gradgradcheck", "graph", "inference_mode", "is_anomaly_enabled",
+    "Function", "GradcheckError", "Variable", "backward", "decomposed", "detect_anomaly", "enable_grad", "forward_ad",
+    "function", "functional", "grad", "gradcheck", "gradgradcheck", "graph", "inference_mode", "is_anomaly_enabled",
     "is_grad_enabled", "is_inference_mode_enabled", "no_grad", "set_detect_anomaly", "set_grad_enabled",
 ]  # fmt: skip

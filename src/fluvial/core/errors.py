@@ -8,7 +8,13 @@ from typing import NoReturn, TypeVar
 
 E = TypeVar("E", bound=Exception)
 
-_PUBLIC = ("fluvial.ops", "fluvial.nn.functional", "fluvial.primitives.methods", "fluvial.distributed.conversion")
+_PUBLIC = (
+    "fluvial.twins",
+    "fluvial.ops",
+    "fluvial.nn.functional",
+    "fluvial.primitives.methods",
+    "fluvial.distributed.conversion",
+)
 _INTERNAL = ("fluvial.core", "fluvial.primitives", "fluvial.compiler", "fluvial.distributed", "fluvial.backends")
 _TRANSPARENT = (
     *_INTERNAL,

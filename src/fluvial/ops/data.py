@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -24,7 +25,17 @@ from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.creation import Options, check_options, checked_dtype, tracked_if_asked
 from fluvial.primitives.methods.conversion import MemoryFormat
 
-__all__ = ["as_tensor", "from_numpy", "is_complex", "is_floating_point", "is_tensor", "numel", "result_type", "tensor"]
+__all__ = [
+    "as_tensor",
+    "from_numpy",
+    "is_complex",
+    "is_floating_point",
+    "is_nonzero",
+    "is_tensor",
+    "numel",
+    "result_type",
+    "tensor",
+]
 
 
 def _as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
@@ -154,6 +165,27 @@ def is_complex(input: Tensor) -> bool:
     True
     """
     return tensor_argument(input).dtype.is_complex
+
+
+@method
+def is_nonzero(input: Tensor) -> bool:
+    """Whether a tensor of one element is other than zero.
+
+    >>> is_nonzero(flow.zeros(1))
+    False
+    """
+    tensor_argument(input)
+    return bool(input)
+
+
+@method
+def apply_(input: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    """Replace each element with a Python function of it. That is slow, and cannot be differentiated."""
+    if input.requires_grad:
+        raise error(RuntimeError, "the tensor requires grad. Use `tensor.detach().apply_(...)` instead.")
+    if not builtins.callable(callable):
+        raise error(TypeError, f"expected a function, but got {type(callable).__name__}.")
+    return input.copy_(input.new_tensor(list(map(callable, input.flatten().tolist()))).view(input.shape))
 
 
 def numel(input: Tensor) -> int:

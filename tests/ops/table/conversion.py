@@ -29,6 +29,8 @@ OPS = [
           " Tensor.nelement Tensor.element_size Tensor.storage_offset Tensor.shape Tensor.ndim Tensor.itemsize"
           " Tensor.nbytes is_signed get_device is_storage Tensor.is_shared Tensor.is_sparse Tensor.dim_order",
           call(x(2, 3)), call(x()), call(x(2, 0)), reads_values=True),
+    Op("is_nonzero", call(x(1)), call(exactly(0)), bad=[call(x(2)), call(x(0))], reads_values=True),
+    Op("Tensor.apply_", call(x(2, 3).constant, abs), reads_values=True),
     *each("is_same_size Tensor.is_set_to", call(x(2), x(2)), call(x(2), x(1, 2)), reads_values=True),
     Op("Tensor.to_dense", call(x(2))),
     *each("Tensor.size Tensor.stride", call(x(2, 3)), call(x(2, 3), -1), bad=[call(x(2), 1), call(x(), 0)],

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-__all__ = ["device_count", "empty_cache", "is_available", "is_initialized", "manual_seed", "manual_seed_all"]
+from fluvial.cuda import amp
+
+__all__ = ["amp", "device_count", "empty_cache", "is_available", "is_initialized", "manual_seed", "manual_seed_all"]
 
 
 def is_available() -> bool:
