@@ -81,3 +81,12 @@ class MatMul(Primitive):
 
 
 matmul = MatMul()
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b`, vectors included, which autocast leaves alone."""
+    if not a.ndim or not b.ndim:
+        raise error(RuntimeError, f"both operands need a dimension, but they are {a.ndim}-d and {b.ndim}-d. Use `*`.")
+    if b.ndim == 1:
+        return product(a, b.unsqueeze(1)).squeeze(-1)
+    return matmul(a.unsqueeze(0), b).squeeze(-2) if a.ndim == 1 else matmul(a, b)

@@ -7,19 +7,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 from numpy.linalg import LinAlgError
 
 
-def _distinct(a: ndarray) -> ndarray:
+def distinct(a: ndarray) -> ndarray:
     """`a` without the repeats of a broadcast batch, so that each matrix is factored once."""
     return a[tuple(slice(None) if stride else slice(1) for stride in a.strides[:-2])]
 
 
-def _doubled(a: ndarray) -> ndarray:
+def doubled(a: ndarray) -> ndarray:
     return a.astype(np.promote_types(a.dtype, np.float64), copy=False)
+
+
+def routine(name: str, like: ndarray) -> Any:
+    """LAPACK's routine for one matrix of `like`'s dtype."""
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, dtype=like.dtype)
+
+
+def refuse_failures(info: ndarray, checks: bool) -> ndarray:
+    if checks and info.any():
+        raise LinAlgError
+    return info
 
 
 def _nan_where(excluded: ndarray, function: Callable[[ndarray], Sequence[ndarray]], a: ndarray) -> Sequence[ndarray]:
@@ -57,6 +71,46 @@ def eigenvalues(a: ndarray, *, upper: bool) -> Sequence[ndarray]:
     return _on_finite(lambda a: [np.linalg.eigvalsh(a, "U" if upper else "L")], np.triu(a) if upper else np.tril(a))
 
 
+def _refuse_infinite(a: ndarray) -> ndarray:
+    if not np.isfinite(a).all():
+        raise LinAlgError
+    return a
+
+
+def eig(a: ndarray) -> Sequence[ndarray]:
+    return np.linalg.eig(_refuse_infinite(a))
+
+
+def general_eigenvalues(a: ndarray) -> Sequence[ndarray]:
+    return [np.linalg.eigvals(_refuse_infinite(a))]
+
+
+def _inverted(values: ndarray, atol: ndarray, rtol: ndarray) -> ndarray:
+    """The reciprocals of singular values or eigenvalues, with 0 for those within the tolerances."""
+    threshold = np.maximum(atol, rtol * abs(values).max(-1, initial=0))
+    return np.where(abs(values) <= threshold[..., None], 0, 1 / values)
+
+
+def pseudoinverse(a: ndarray, atol: ndarray, rtol: ndarray, *, hermitian: bool) -> Sequence[ndarray]:
+    if hermitian:
+        s, u = eigh(distinct(a), upper=False)
+        vh = u.conj().mT
+    else:
+        u, s, vh = svd(distinct(a), full=False)
+    return [(vh.conj().mT * _inverted(s, atol, rtol)[..., None, :]) @ u.conj().mT]
+
+
+def least_squares(a: ndarray, b: ndarray, atol: ndarray, rtol: ndarray) -> Sequence[ndarray]:
+    u, s, vh = svd(doubled(distinct(a)), full=False)
+    inverted = _inverted(s, atol, rtol)
+    return vh.conj().mT @ (inverted[..., None] * (u.conj().mT @ b)), np.count_nonzero(inverted, -1), s
+
+
+def reflections(a: ndarray) -> Sequence[ndarray]:
+    transposed, scales = np.linalg.qr(a, "raw")
+    return transposed.mT, scales
+
+
 def qr(a: ndarray, *, full: bool) -> Sequence[ndarray]:
     return np.linalg.qr(a, "complete" if full else "reduced")
 
@@ -67,6 +121,26 @@ def r_of_qr(a: ndarray) -> Sequence[ndarray]:
 
 def cholesky(a: ndarray, *, upper: bool) -> Sequence[ndarray]:
     return [_refuse_nan(np.linalg.cholesky(a, upper=upper))]  # not every LAPACK notices a NaN
+
+
+def cholesky_with_info(a: ndarray, *, upper: bool, checks: bool) -> Sequence[ndarray]:
+    info = np.zeros(a.shape[:-2], np.int32)
+    try:
+        return cholesky(a, upper=upper)[0], info
+    except LinAlgError:  # NumPy does not say which matrix failed, or where
+        potrf, factors = routine("potrf", doubled(a)), np.empty_like(a)
+    for member in np.ndindex(info.shape):
+        factors[member], failed = potrf(a[member], lower=not upper)
+        is_nan = np.isnan(factors[member].diagonal()[: failed or None])
+        info[member] = is_nan.argmax() + 1 if is_nan.any() else failed
+    return factors, refuse_failures(info, checks)
+
+
+def cholesky_solve(factor: ndarray, b: ndarray, *, checks: bool) -> Sequence[ndarray]:
+    factor = distinct(factor)
+    refuse_failures(np.linalg.diagonal(factor) == 0, checks)
+    (halfway,) = solve_triangular(factor, b, upper=False, unit=False)
+    return solve_triangular(factor.conj().mT, halfway, upper=True, unit=False)
 
 
 def _as_one_system(solver: Callable[[ndarray, ndarray], ndarray], a: ndarray, b: ndarray) -> ndarray:
@@ -95,7 +169,7 @@ def solve(a: ndarray, b: ndarray, *, checks: bool) -> Sequence[ndarray]:
     def solved(a: ndarray) -> ndarray:
         return _as_one_system(np.linalg.solve, a, b) if _is_one_matrix(a) else np.linalg.solve(a, b)
 
-    return _unless_singular(solved, _distinct(a), checks)
+    return _unless_singular(solved, distinct(a), checks)
 
 
 def inverse(a: ndarray, *, checks: bool) -> Sequence[ndarray]:
@@ -103,7 +177,7 @@ def inverse(a: ndarray, *, checks: bool) -> Sequence[ndarray]:
 
 
 def solve_triangular(a: ndarray, b: ndarray, *, upper: bool, unit: bool) -> Sequence[ndarray]:
-    a = _distinct(a)
+    a = distinct(a)
     if b.size and _is_one_matrix(a):
         from scipy.linalg import get_blas_funcs
 
@@ -151,7 +225,7 @@ def _diagonalized(a: ndarray) -> tuple[ndarray, ndarray, ndarray, ndarray]:
 
 
 def cofactors(a: ndarray) -> Sequence[ndarray]:
-    a = _doubled(a)
+    a = doubled(a)
     scale = np.asarray(np.linalg.det(a))
     # The errors of the two factors cancel even next to a singular matrix (Stewart, "On the adjugate matrix", 1998).
     result = scale[..., None, None] * inverse(a, checks=False)[0].mT
@@ -163,7 +237,7 @@ def cofactors(a: ndarray) -> Sequence[ndarray]:
 
 
 def change_of_cofactors(a: ndarray, direction: ndarray) -> Sequence[ndarray]:
-    u, s, v, phase = _diagonalized(_doubled(_distinct(a)))
+    u, s, v, phase = _diagonalized(doubled(distinct(a)))
     rotated = u.mT @ direction @ v.mT
     is_diagonal = np.eye(a.shape[-1], dtype=bool)
     # Entry (i, j) is the product of all singular values but those two.

@@ -1,17 +1,16 @@
-"""Diagonals, adjoints, and the functions of `linalg` that are methods too."""
+"""Diagonals and adjoints."""
 
 from __future__ import annotations
 
+from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim, checked_sizes
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ops.arrays.shapes import movedim
-from fluvial.ops.forms import op
-from fluvial.ops.linalg import factorizations
 from fluvial.ops.maths.elementwise import conj
 from fluvial.primitives import diagonals
 
-__all__ = ["adjoint", "det", "diag_embed", "diagonal", "inverse", "slogdet"]
+__all__ = ["adjoint", "diag_embed", "diagonal", "trace"]
 
 
 def _matrix_dims(dim1: int, dim2: int, ndim: int) -> tuple[int, int]:
@@ -64,31 +63,14 @@ def mH(input: Tensor) -> Tensor:
 method(property(mH), "mH")
 
 
-@op
-def inverse(input: Tensor) -> Tensor:
-    """`linalg.inv`.
-
-    >>> inverse(flow.tensor([[4.0]]))
-    tensor([[0.2500]])
-    """
-    return factorizations.inv(input)
-
-
 @method
-def det(input: Tensor) -> Tensor:
-    """`linalg.det`.
+@autocast_float32
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal.
 
-    >>> det(flow.tensor([[1.0, 2.0], [3.0, 4.0]]))
-    tensor(-2.)
+    >>> trace(flow.arange(4).view(2, 2))
+    tensor(3)
     """
-    return factorizations.det(input)
-
-
-@op
-def slogdet(input: Tensor) -> factorizations.SlogdetResult:
-    """`linalg.slogdet`.
-
-    >>> slogdet(flow.zeros(2, 2)).logabsdet
-    tensor(-inf)
-    """
-    return factorizations.slogdet(input)
+    if tensor_argument(input).ndim != 2:
+        raise error(RuntimeError, f"expected a matrix, but got a tensor of shape {list(input.shape)}.")
+    return diagonal(input).sum()

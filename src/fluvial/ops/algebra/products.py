@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+from fluvial.core.autocasting import autocast_low
 from fluvial.core.errors import error
+from fluvial.core.promotion import promote_types
 from fluvial.core.tensor import Tensor, tensor_argument
-from fluvial.ops.forms import op, pointwise
+from fluvial.ir import dtypes
+from fluvial.ops.forms import op, pointwise, synonym
 from fluvial.primitives.matmul import matmul as matrix_product
+from fluvial.primitives.matmul import product
 
-__all__ = ["addmm", "bmm", "dot", "matmul", "mm", "mv", "outer"]
+__all__ = [
+    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "dot", "ger", "kron", "matmul", "mm", "mv", "outer", "vdot",
+]  # fmt: skip
 
 
-def _check_ndims(operands: tuple[Tensor, ...], expected: tuple[int, ...]) -> None:
+def check_ndims(operands: tuple[Tensor, ...], expected: tuple[int, ...]) -> None:
     found = tuple(tensor_argument(x).ndim for x in operands)
     if found != expected:
         raise error(RuntimeError, f"expected operands of {expected} dimensions, but got {found}. Use `matmul`.")
+
+
+def check_batches(first: Tensor, second: Tensor) -> None:
+    check_ndims((first, second), (3, 3))
+    if len(first) != len(second):
+        raise error(RuntimeError, f"the batches have {len(first)} and {len(second)} matrices. Use `matmul`.")
 
 
 @op
@@ -35,7 +47,7 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
     >>> mm(flow.ones(1, 3), flow.ones(3, 1))
     tensor([[3.]])
     """
-    _check_ndims((input, mat2), (2, 2))
+    check_ndims((input, mat2), (2, 2))
     return input @ mat2
 
 
@@ -46,9 +58,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     >>> bmm(flow.ones(2, 1, 3), flow.ones(2, 3, 4)).shape
     fluvial.Size([2, 1, 4])
     """
-    _check_ndims((input, mat2), (3, 3))
-    if len(input) != len(mat2):
-        raise error(RuntimeError, f"the batches have {len(input)} and {len(mat2)} matrices. Use `matmul` to broadcast.")
+    check_batches(input, mat2)
     return input @ mat2
 
 
@@ -59,8 +69,8 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
     >>> mv(flow.ones(1, 3), flow.ones(3))
     tensor([3.])
     """
-    _check_ndims((input, vec), (2, 1))
-    return input @ vec
+    check_ndims((input, vec), (2, 1))
+    return product(input, vec)
 
 
 @op
@@ -70,8 +80,8 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
     >>> dot(flow.arange(3), flow.arange(3))
     tensor(5)
     """
-    _check_ndims((input, tensor), (1, 1))
-    return input @ tensor
+    check_ndims((input, tensor), (1, 1))
+    return product(input, tensor)
 
 
 @op
@@ -81,19 +91,122 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     >>> outer(flow.tensor([2]), flow.arange(3))
     tensor([[0, 2, 4]])
     """
-    _check_ndims((input, vec2), (1, 1))
+    check_ndims((input, vec2), (1, 1))
     return input.unsqueeze(1) * vec2
 
 
+ger = synonym(outer, "ger")
+
+
+@op
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """`dot`, with `input` conjugated.
+
+    >>> vdot(flow.tensor([1j]), flow.tensor([1j]))
+    tensor(1.+0.j)
+    """
+    check_ndims((input, other), (1, 1))
+    return product(input.conj(), other)
+
+
+@op
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a block for each element of `input`, which holds `other` times that element.
+
+    >>> kron(flow.tensor([1, 10]), flow.tensor([1, 2]))
+    tensor([ 1,  2, 10, 20])
+    """
+    ndim = max(tensor_argument(input).ndim, tensor_argument(other).ndim)
+    blocks, within = ((1,) * (ndim - x.ndim) + tuple(x.shape) for x in (input, other))
+    spread = input.reshape([size for count in blocks for size in (count, 1)])
+    tiled = other.reshape([size for count in within for size in (1, count)])
+    return (spread * tiled).reshape([a * b for a, b in zip(blocks, within)])
+
+
+def _scaled(x: Tensor, factor: complex) -> Tensor:
+    """As in BLAS, the factor takes the tensor's dtype."""
+    if factor == 1:
+        return x
+    if isinstance(factor, complex) and not x.dtype.is_complex:
+        if factor.imag:
+            raise error(RuntimeError, f"a tensor of {x.dtype} cannot be scaled by {factor}. Convert it with `to`.")
+        factor = factor.real
+    return (x * (factor if dtypes.is_inexact(x.dtype) else int(factor.real))).to(x.dtype)
+
+
+def _addend(input: Tensor, beta: complex) -> Tensor:
+    tensor_argument(input)
+    return input.clone().zero_() if beta == 0 else _scaled(input, beta)
+
+
+def _added_product(input: Tensor, a: Tensor, b: Tensor, beta: complex, alpha: complex) -> Tensor:
+    a, b = (_scaled(a, alpha), b) if alpha != 1 and a.numel() <= b.numel() else (a, _scaled(b, alpha))
+    return matrix_product(a, b, _addend(input, beta))
+
+
 @pointwise()
+@autocast_low
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: complex = 1, alpha: complex = 1) -> Tensor:
     """`beta * input + alpha * mat1 @ mat2`. With `beta=0`, even NaNs in `input` are left out.
 
     >>> addmm(flow.ones(1), flow.ones(1, 3), flow.ones(3, 1))
     tensor([[4.]])
     """
-    _check_ndims((mat1, mat2), (2, 2))
+    check_ndims((mat1, mat2), (2, 2))
+    return _added_product(input, mat1, mat2, beta, alpha)
+
+
+@pointwise()
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: complex = 1, alpha: complex = 1) -> Tensor:
+    """`addmm`, for a matrix and a vector.
+
+    >>> addmv(flow.ones(1), flow.ones(1, 3), flow.ones(3), alpha=2)
+    tensor([7.])
+    """
+    check_ndims((mat, vec), (2, 1))
     tensor_argument(input)
-    if beta != 1:
-        input = input * beta if beta != 0 else input.clone().zero_()
-    return matrix_product(mat1 if alpha == 1 else mat1 * alpha, mat2, input)
+    return _added_product(input.unsqueeze(-1), mat, vec.unsqueeze(-1), beta, alpha).squeeze(-1)
+
+
+@pointwise()
+@autocast_low
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: complex = 1, alpha: complex = 1) -> Tensor:
+    """`addmm`, for two equally long batches of matrices.
+
+    >>> baddbmm(flow.ones(1), flow.ones(2, 1, 3), flow.ones(2, 3, 1)).flatten()
+    tensor([4., 4.])
+    """
+    check_batches(batch1, batch2)
+    return _added_product(input, batch1, batch2, beta, alpha)
+
+
+@pointwise()
+@autocast_low
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: complex = 1, alpha: complex = 1) -> Tensor:
+    """`baddbmm`, with the products summed over the batch.
+
+    >>> addbmm(flow.ones(1), flow.ones(2, 1, 3), flow.ones(2, 3, 1))
+    tensor([[7.]])
+    """
+    check_batches(batch1, batch2)
+    if batch1.shape[2] != batch2.shape[1]:
+        raise error(RuntimeError, f"shapes {list(batch1.shape)} and {list(batch2.shape)} cannot be multiplied.")
+    return _added_product(input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta, alpha)
+
+
+@pointwise()
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: complex = 1, alpha: complex = 1) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`. With `beta=0`, even NaNs in `input` are left out.
+
+    >>> addr(flow.ones(1), flow.tensor([2.0]), flow.arange(3.0))
+    tensor([[1., 3., 5.]])
+    """
+    tensor_argument(input)
+    update = outer(vec1, vec2)
+    input = input.expand(update.shape)
+    dtype = promote_types(input.dtype, update.dtype)
+    for factor in beta, alpha:
+        is_fraction = isinstance(factor, float) and not dtypes.is_inexact(dtype)
+        if is_fraction or (isinstance(factor, bool) and dtype is not dtypes.bool):
+            raise error(RuntimeError, f"a result of {dtype} cannot be scaled by {factor!r}. Pass a number of its kind.")
+    return _addend(input.to(dtype), beta) + _scaled(update.to(dtype), alpha)

@@ -1,19 +1,19 @@
-"""Factorizations, solvers and determinants. Each works on the last two dimensions, and the others are a batch."""
+"""Factorizations and determinants. Each works on the last two dimensions, and the others are a batch."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
+from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
-from fluvial.core.meta import broadcast_shapes
-from fluvial.core.tensor import Tensor, tensor_argument
+from fluvial.core.tensor import Tensor
+from fluvial.ops.arrays.arguments import flag
 from fluvial.ops.forms import with_out
 from fluvial.primitives.factorizations import lu, spectral, triangular
-from fluvial.primitives.factorizations.base import LinAlgError, matrix_sizes, square_size
-from fluvial.primitives.matmul import check_same_dtype
+from fluvial.primitives.factorizations.base import LinAlgError
 
 __all__ = [
-    "LinAlgError", "cholesky", "det", "eigh", "eigvalsh", "inv", "qr", "slogdet", "solve", "solve_triangular", "svd",
+    "LinAlgError", "cholesky", "cholesky_ex", "det", "eig", "eigh", "eigvals", "eigvalsh", "qr", "slogdet", "svd",
     "svdvals",
 ]  # fmt: skip
 
@@ -24,9 +24,14 @@ class SvdResult(NamedTuple):
     Vh: Tensor
 
 
-class EighResult(NamedTuple):
+class EigResult(NamedTuple):
     eigenvalues: Tensor
     eigenvectors: Tensor
+
+
+class CholeskyExResult(NamedTuple):
+    L: Tensor
+    info: Tensor
 
 
 class QrResult(NamedTuple):
@@ -37,12 +42,6 @@ class QrResult(NamedTuple):
 class SlogdetResult(NamedTuple):
     sign: Tensor
     logabsdet: Tensor
-
-
-def _flag(name: str, value: bool) -> bool:
-    if not isinstance(value, bool):
-        raise error(TypeError, f"`{name}` must be True or False, but got {value!r}.")
-    return value
 
 
 def _check_driver(driver: str | None) -> None:
@@ -57,6 +56,7 @@ def _is_upper(UPLO: str) -> bool:
 
 
 @with_out
+@autocast_float32
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SvdResult:
     """`A = U @ diag(S) @ Vh`, with `S` descending. Each pair of vectors is unique only up to its sign or phase.
 
@@ -68,10 +68,11 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> 
     (fluvial.Size([3, 2]), tensor([3., 2.]))
     """
     _check_driver(driver)
-    return SvdResult(*spectral.svd(A, attributes=(_flag("full_matrices", full_matrices),)))
+    return SvdResult(*spectral.svd(A, attributes=(flag(full_matrices, "full_matrices"),)))
 
 
 @with_out
+@autocast_float32
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values, descending. Their gradient is finite even where they repeat:
 
@@ -84,7 +85,8 @@ def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
 
 
 @with_out
-def eigh(input: Tensor, UPLO: str = "L") -> EighResult:
+@autocast_float32
+def eigh(input: Tensor, UPLO: str = "L") -> EigResult:
     """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns.
 
     Only the triangle `UPLO` is read. Derivatives take the matrix to stay Hermitian, so the gradient fills both.
@@ -96,10 +98,11 @@ def eigh(input: Tensor, UPLO: str = "L") -> EighResult:
     >>> eigh(flow.tensor([[2.0, 99.0], [1.0, 2.0]])).eigenvalues
     tensor([1., 3.])
     """
-    return EighResult(*spectral.eigh(input, attributes=(_is_upper(UPLO),)))
+    return EigResult(*spectral.eigh(input, attributes=(_is_upper(UPLO),)))
 
 
 @with_out
+@autocast_float32
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues that `eigh` gives.
 
@@ -110,6 +113,29 @@ def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
 
 
 @with_out
+@autocast_float32
+def eig(input: Tensor) -> EigResult:
+    """The eigenvalues of any square matrix, in no order, and its eigenvectors as columns of length 1. Both are complex.
+
+    >>> eig(flow.tensor([[0.0, -1.0], [1.0, 0.0]])).eigenvalues
+    tensor([0.+1.j, 0.-1.j])
+    """
+    return EigResult(*spectral.eig(input))
+
+
+@with_out
+@autocast_float32
+def eigvals(input: Tensor) -> Tensor:
+    """The eigenvalues that `eig` gives.
+
+    >>> eigvals(flow.tensor([[2.0, 9.0], [0.0, 3.0]]))
+    tensor([2.+0.j, 3.+0.j])
+    """
+    return spectral.general_eigenvalues(input)[0]
+
+
+@with_out
+@autocast_float32
 def qr(A: Tensor, mode: str = "reduced") -> QrResult:
     """`A = Q @ R`, with orthonormal columns in `Q` and an upper triangular `R`.
 
@@ -129,6 +155,7 @@ def qr(A: Tensor, mode: str = "reduced") -> QrResult:
 
 
 @with_out
+@autocast_float32
 def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular `L` for which `input = L @ L.mH`, or with `upper` its adjoint.
 
@@ -138,60 +165,19 @@ def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
     tensor([[2., 0.],
             [1., 3.]])
     """
-    return triangular.cholesky(input, attributes=(_flag("upper", upper),))
-
-
-def _system(A: Tensor, B: Tensor, left: bool) -> list[Tensor]:
-    """The two sides of `A @ X = B`, with one batch shape. `X @ A = B` is transposed into that form."""
-    size, (rows, columns) = square_size(tensor_argument(A)), matrix_sizes(tensor_argument(B))
-    check_same_dtype(A._meta, B._meta)
-    if size != (rows if _flag("left", left) else columns):
-        equation = "A @ X = B" if left else "X @ A = B"
-        raise error(RuntimeError, f"no X fits {equation}, where A is {size} by {size} and B is {rows} by {columns}.")
-    batch = broadcast_shapes(A.shape[:-2], B.shape[:-2])
-    sides = (A, B) if left else (A.mT, B.mT)
-    return [x if x.shape[:-2] == batch else x.expand(*batch, *x.shape[-2:]) for x in sides]
+    return triangular.cholesky(input, attributes=(flag(upper, "upper"),))
 
 
 @with_out
-def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
-    """The `X` for which `A @ X = B`, or without `left`, `X @ A = B`. Batches broadcast.
+@autocast_float32
+def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> CholeskyExResult:
+    """`cholesky`, but failing is no error: `info` is the size of the first leading square that is not definite, or 0.
 
-    `B` holds vectors if it has one dimension, or the shape `A.shape[:-1]`.
-
-    >>> solve(flow.tensor([[2.0, 0.0], [1.0, 1.0]]), flow.tensor([2.0, 4.0]))
-    tensor([1., 3.])
+    >>> cholesky_ex(flow.ones(2, 2)).info
+    tensor(2, dtype=fluvial.int32)
     """
-    is_vector = tensor_argument(B).ndim == 1 or (B.ndim > 1 and B.shape == tensor_argument(A).shape[:-1])
-    if is_vector and not left:
-        raise error(RuntimeError, f"`left=False` needs matrices, but B of {list(B.shape)} is vectors. Unsqueeze it.")
-    X = lu.solve(*_system(A, B.unsqueeze(-1) if is_vector else B, left), attributes=(True,))
-    return X.squeeze(-1) if is_vector else X if left else X.mT
-
-
-@with_out
-def solve_triangular(
-    input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
-) -> Tensor:
-    """`solve`, for one triangle of `input`. A zero on its diagonal gives infinities or NaN, and no error.
-
-    >>> solve_triangular(flow.tensor([[2.0, 99.0], [1.0, 1.0]]), flow.tensor([[2.0], [4.0]]), upper=False)
-    tensor([[1.],
-            [3.]])
-    """
-    attributes = _flag("upper", upper) == left, _flag("unitriangular", unitriangular)
-    X = triangular.solve_triangular(*_system(input, B, left), attributes=attributes)
-    return X if left else X.mT
-
-
-@with_out
-def inv(A: Tensor) -> Tensor:
-    """The inverse. To multiply by it, `solve` is faster and more accurate.
-
-    >>> inv(flow.tensor([[4.0]]))
-    tensor([[0.2500]])
-    """
-    return lu.inverse(A, attributes=(True,))
+    attributes = flag(upper, "upper"), flag(check_errors, "check_errors")
+    return CholeskyExResult(*triangular.cholesky_with_info(input, attributes=attributes))
 
 
 @with_out

@@ -80,7 +80,7 @@ def _norm_along(x: Tensor, power: float, dims: tuple[int, ...]) -> Tensor:
     else:
         # Under a small power even a tiny ratio counts, and the root magnifies every rounding.
         ratios = (size.double() if abs(power) < 1 else size) / scale
-        powers = ratios**power if power > 2 else _power_except_at(0, ratios, power)
+        powers = ratios**power if power > 2 else power_except_at(0, ratios, power)
     return _root(sum_over(powers, dims, keepdim=True, dtype=dtypes.float64), power) * scale
 
 
@@ -103,10 +103,10 @@ def _sum_of_squares(x: Tensor, dims: tuple[int, ...]) -> Tensor:
 
 
 def _root(total: Tensor, power: float) -> Tensor:
-    return _power_except_at(0 if power > 0 else math.inf, total, 1 / power)
+    return power_except_at(0 if power > 0 else math.inf, total, 1 / power)
 
 
-def _power_except_at(singular: float, base: Tensor, exponent: float) -> Tensor:
+def power_except_at(singular: float, base: Tensor, exponent: float) -> Tensor:
     """`base ** exponent`, but with derivatives of 0 where `base` is `singular`: 0 or inf."""
     limit = 0 if (singular == 0) == (exponent > 0) else math.inf
     return choose(base == singular, limit, choose(base == singular, 1, base) ** exponent)

@@ -87,6 +87,11 @@ def real_numbers(like: Meta, *sizes: int) -> Meta:
     return like.fresh((*like.shape[:-2], *sizes), dtypes.real_part(like.dtype))
 
 
+def whole_numbers(like: Meta, *sizes: int) -> Meta:
+    """Pivots or a status for each of `like`'s matrices, in LAPACK's dtype."""
+    return like.fresh((*like.shape[:-2], *sizes), dtypes.int32)
+
+
 def adjoint(x: Tensor) -> Tensor:
     return conjugate(x).mT if x.dtype.is_complex else x.mT
 

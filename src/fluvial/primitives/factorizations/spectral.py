@@ -12,9 +12,13 @@ from typing import Any
 
 from fluvial.backends.numpy import lapack
 from fluvial.core.meta import Meta
+from fluvial.core.primitive import Call
+from fluvial.core.promotion import promote_types
 from fluvial.core.tensor import Tensor
-from fluvial.primitives.creation import indices_along
-from fluvial.primitives.diagonals import on_diagonal
+from fluvial.ir import dtypes
+from fluvial.primitives.arithmetic import conjugate
+from fluvial.primitives.creation import copy_of, indices_along
+from fluvial.primitives.diagonals import diagonal, on_diagonal
 from fluvial.primitives.factorizations.base import (
     Factorization,
     adjoint,
@@ -24,6 +28,7 @@ from fluvial.primitives.factorizations.base import (
     skew,
     square_size,
 )
+from fluvial.primitives.factorizations.lu import solve
 from fluvial.primitives.logic import choose
 
 
@@ -34,7 +39,8 @@ def _reciprocal_or_zero(x: Tensor) -> Tensor:
 def _rotation(twist: Tensor, values: Tensor) -> Tensor:
     """Two vectors turn into each other the faster, the closer their values are."""
     gaps = values.unsqueeze(-2) - values.unsqueeze(-1)
-    return twist / choose(indices_along(gaps, -2) == indices_along(gaps, -1), math.inf, 2 * gaps)
+    is_own = indices_along(gaps, -2) == indices_along(gaps, -1)
+    return choose(is_own, 0, twist / choose(is_own, 1, 2 * gaps))
 
 
 class Svd(Factorization):
@@ -118,4 +124,42 @@ class Eigenvalues(Factorization):
         return (eigh(a, attributes=(upper,))[0],)
 
 
+class Eig(Factorization):
+    """`a @ vectors = vectors @ diag(values)`, in complex numbers, with vectors of length 1."""
+
+    result_names = ("values", "vectors")
+    routine = staticmethod(lapack.eig)
+    failure = "the algorithm did not converge. Check the matrix for NaN and infinities with `isfinite`."
+    is_holomorphic = fills_missing_gradients = False
+
+    def infer(self, a: Meta) -> tuple[Meta, ...]:
+        size = square_size(a)
+        like = a.fresh(a.shape, promote_types(a.dtype, dtypes.complex64))
+        return like.fresh(a.shape[:-1]), matrices(like, size, size)
+
+    def vjp_a(self, grad: Sequence[Tensor | None], values: Tensor, vectors: Tensor, call: Call) -> Tensor:
+        # Boeddeker and others, "On the computation of complex-valued gradients" (2017).
+        of_values, of_vectors = grad
+        size, back = values.shape[-1], adjoint(vectors)
+        terms = [] if of_values is None else [on_diagonal(of_values, size, size)]
+        if of_vectors is not None:
+            within = back @ of_vectors
+            stretch = copy_of(diagonal(within, attributes=(0,)), dtypes.real_part(values.dtype))
+            terms.append(2 * _rotation(within - back @ (vectors * stretch.unsqueeze(-2)), conjugate(values)))
+        return copy_of(solve(back, sum(terms[1:], terms[0]) @ back, attributes=(False,)), call.operands[0].dtype)
+
+
+class GeneralEigenvalues(Factorization):
+    result_names = ("values",)
+    routine = staticmethod(lapack.general_eigenvalues)
+    failure = Eig.failure
+
+    def infer(self, a: Meta) -> Meta:
+        return eig.infer(a)[0]
+
+    def decompose(self, a: Tensor) -> tuple[Tensor]:
+        return (eig(a)[0],)
+
+
+eig, general_eigenvalues = Eig(), GeneralEigenvalues()
 svd, singular_values, eigh, eigenvalues = Svd(), SingularValues(), Eigh(), Eigenvalues()

@@ -8,10 +8,22 @@ from fluvial.backends.numpy import lapack
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta
 from fluvial.core.tensor import Tensor
-from fluvial.primitives.diagonals import heights
-from fluvial.primitives.factorizations.base import Factorization, adjoint, matrices, matrix_sizes, skew, square_size
+from fluvial.ir import dtypes
+from fluvial.primitives.arithmetic import conjugate
+from fluvial.primitives.creation import copy_of, indices_along
+from fluvial.primitives.diagonals import diagonal, heights
+from fluvial.primitives.factorizations.base import (
+    Factorization,
+    adjoint,
+    matrices,
+    matrix_sizes,
+    skew,
+    square_size,
+    whole_numbers,
+)
 from fluvial.primitives.joining import embed
 from fluvial.primitives.logic import choose
+from fluvial.primitives.reductions import sum_over
 
 
 def _lower_half(x: Tensor) -> Tensor:
@@ -63,6 +75,40 @@ class Cholesky(Factorization):
         return adjoint(_left_divided(factor, adjoint(_left_divided(factor, inner, upper=True)), upper=True))
 
 
+class CholeskyWithInfo(Factorization):
+    """`info` is the size of the first leading square that is not positive-definite, or 0."""
+
+    result_names = ("factor", "info")
+    routine = staticmethod(lapack.cholesky_with_info)
+    failure = Cholesky.failure
+    is_holomorphic = False
+
+    def infer(self, a: Meta, *, upper: bool, checks: bool) -> tuple[Meta, ...]:
+        return cholesky.infer(a, upper=upper), whole_numbers(a)
+
+    def vjp_a(self, grad: Sequence[Tensor], factor: Tensor, upper: bool) -> Tensor:
+        return cholesky.vjp_a(grad[0], factor, upper)
+
+
+class CholeskySolve(Factorization):
+    """The `x` for which `factor @ factor.mH @ x = b`. It reads the lower triangle, and its gradient fills both."""
+
+    routine = staticmethod(lapack.cholesky_solve)
+    failure = "the factor has a zero on its diagonal, so the matrix is singular."
+    linear_in = (("b",),)
+    is_holomorphic = False
+
+    def infer(self, factor: Meta, b: Meta, *, checks: bool) -> Meta:
+        return matrices(b, *b.shape[-2:])
+
+    def vjp(self, grad: Tensor, factor: Tensor, out: Tensor, needs: Sequence[bool]) -> Sequence[Tensor | None]:
+        of_b = cholesky_solve(factor, grad, attributes=(False,))
+        if not needs[0]:
+            return None, of_b
+        half = of_b @ adjoint(out)
+        return -(half + adjoint(half)) @ factor, of_b
+
+
 class Qr(Factorization):
     """`a = q @ r`. With `full`, more columns make `q` square."""
 
@@ -105,4 +151,32 @@ class ROfQr(Factorization):
         return (qr(a, attributes=(False,))[1],)
 
 
+class Reflections(Factorization):
+    """`r`, with the vectors of the reflections that make `q` below its diagonal; and their scales."""
+
+    result_names = ("packed", "scales")
+    routine = staticmethod(lapack.reflections)
+
+    def infer(self, a: Meta) -> tuple[Meta, ...]:
+        sizes = matrix_sizes(a)
+        return matrices(a, *sizes), a.fresh((*a.shape[:-2], min(sizes)))
+
+    def decompose(self, a: Tensor) -> tuple[Tensor, Tensor]:
+        """Householder's algorithm, with LAPACK's signs."""
+        rows, columns, real = indices_along(a[..., :1], -2), indices_along(a[..., :1, :], -1), dtypes.real_part(a.dtype)
+        scales = diagonal(a, attributes=(0,)).unsqueeze(-2) * 0
+        for step in range(scales.shape[-1]):
+            head, tail = a[..., step, step, None, None], choose(rows > step, a[..., step, None], 0)
+            rest = sum_over(copy_of(tail * conjugate(tail), real), (-2,), keepdim=True)
+            is_done = (rest == 0) & (head == conjugate(head))
+            length = choose(is_done, 1, rest + copy_of(head * conjugate(head), real)) ** 0.5
+            target = choose(copy_of(head, real) < 0, length, -length)
+            scale, vector = choose(is_done, 0, 1 - head / target), choose(rows == step, 1, tail / (head - target))
+            a = choose(columns < step, a, a - conjugate(scale) * vector * (adjoint(vector) @ a))
+            a = choose((columns == step) & (rows > step), vector, a)
+            scales = choose(indices_along(scales, -1) == step, scale, scales)
+        return a, scales.squeeze(-2)
+
+
+cholesky_with_info, cholesky_solve, reflections = CholeskyWithInfo(), CholeskySolve(), Reflections()
 solve_triangular, cholesky, qr, r_of_qr = SolveTriangular(), Cholesky(), Qr(), ROfQr()

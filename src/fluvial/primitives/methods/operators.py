@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from fluvial.core.autocasting import call_converted
 from fluvial.core.dispatch import binary, unary
 from fluvial.core.errors import error, published
+from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, as_operand, method, operand
 from fluvial.ir import dtypes
 from fluvial.primitives import arithmetic, division, logic, transcendental
 from fluvial.primitives.creation import copy_of
 from fluvial.primitives.matmul import matmul as matrix_product
+from fluvial.primitives.matmul import product
 from fluvial.primitives.mutation import update, update_pointwise
 from fluvial.primitives.pointwise import Pointwise
 
@@ -99,11 +102,9 @@ def __pos__(input: Tensor) -> Tensor:
 def __matmul__(a: Tensor, b: Tensor) -> Tensor:
     if not isinstance(b, Tensor):
         return NotImplemented
-    if a._meta.ndim > 1 and b._meta.ndim > 1:
-        return matrix_product(a, b)
-    if not a.ndim or not b.ndim:
-        raise error(RuntimeError, f"both operands need a dimension, but they are {a.ndim}-d and {b.ndim}-d. Use `*`.")
-    return (a.unsqueeze(0) @ b).squeeze(-2 if b.ndim > 1 else 0) if a.ndim == 1 else (a @ b.unsqueeze(1)).squeeze(-1)
+    if state.autocast:
+        return call_converted(product, None, (a, b), {})
+    return matrix_product(a, b) if a._meta.ndim > 1 and b._meta.ndim > 1 else product(a, b)
 
 
 @method
