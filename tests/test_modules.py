@@ -44,6 +44,11 @@ LAYERS = [
     ),
     (lambda nn: nn.Sequential(nn.LeakyReLU(), nn.GELU(), nn.GELU("tanh"), nn.SiLU(), nn.ReLU()), (2, 3)),
     (lambda nn: nn.Sequential(OrderedDict(a=nn.Tanh(), b=nn.Sigmoid(), c=nn.Softmax(0), d=nn.LogSoftmax(-1))), (2, 3)),
+    (lambda nn: nn.Sequential(nn.PReLU(3), nn.ELU(0.5), nn.CELU(2.0), nn.SELU(), nn.Mish(), nn.GLU()), (2, 3, 4)),
+    (lambda nn: nn.Sequential(nn.Hardswish(), nn.Hardtanh(-0.1, 2), nn.ReLU6(), nn.Hardsigmoid(True)), (9,)),
+    (lambda nn: nn.Sequential(nn.Threshold(-1, 2), nn.Hardshrink(), nn.Softshrink(0.1), nn.Tanhshrink()), (9,)),
+    (lambda nn: nn.Sequential(nn.RReLU(0.5, 0.5), nn.Softsign(), nn.LogSigmoid(), nn.Softmax2d()), (2, 3, 4)),
+    (lambda nn: nn.Sequential(nn.Dropout1d(0.0), nn.AlphaDropout(0.0, True), nn.Softmin(1)), (2, 3)),
 ]
 
 
@@ -98,6 +103,65 @@ def test_embedding():
     assert not frozen.weight.requires_grad and frozen(flow.tensor(0)).tolist() == [1, 0]
 
 
+@pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
+def test_max_norm_rescales_only_the_rows_in_use(name):
+    ours, theirs = twins(lambda nn: getattr(nn, name)(5, 3, max_norm=0.5, norm_type=1, padding_idx=1))
+    assert repr(ours) == repr(theirs)
+    check_call(ours, theirs, np.array([[0, 3], [4, 0]]))
+    close(ours.weight, theirs.weight)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_large_bags(mode):
+    index, offsets = np.random.default_rng(0).integers(0, 50, 3000), np.array([0, 0, *range(5, 2990, 70), 3000])
+    check_call(*twins(lambda nn: nn.EmbeddingBag(50, 70, mode=mode, padding_idx=7)), index, offsets)
+
+
+def test_bags_scale_gradients_by_frequency():
+    bags = nn.EmbeddingBag(3, 1, mode="sum", scale_grad_by_freq=True)
+    bags(flow.tensor([[2, 2], [2, 0]])).backward(flow.tensor([[3.0], [6.0]]))
+    assert bags.weight.grad.flatten().tolist() == [6, 0, 4]
+
+
+def test_bilinear():
+    ours, theirs = twins(lambda nn: nn.Bilinear(3, 2, 4))
+    assert repr(ours) == repr(theirs)
+    check_call(ours, theirs, normal(5, 3), normal(5, 2))
+
+
+def test_adaptive_softmax():
+    ours, theirs = twins(lambda nn: nn.AdaptiveLogSoftmaxWithLoss(8, 10, [2, 5], 2.0, True))
+    assert repr(ours) == repr(theirs)
+    check_call(ours, theirs, x := normal(6, 8), np.array([0, 9, 4, 1, 2, 5]))
+    close(ours.log_prob(flow.tensor(x)), theirs.log_prob(torch.tensor(x)))
+    close(ours.predict(flow.tensor(x)), theirs.predict(torch.tensor(x)))
+
+
+@pytest.mark.parametrize("name", ["AlphaDropout", "FeatureAlphaDropout"])
+def test_alpha_dropout_keeps_the_mean_and_the_variance(name):
+    flow.manual_seed(0)
+    variance, mean = flow.var_mean(getattr(nn, name)(0.3)(flow.randn(200, 200, 2)))
+    assert abs(mean) < 0.03 and abs(variance - 1) < 0.03
+
+
+def test_gumbel_softmax_draws_classes_by_their_probabilities():
+    flow.manual_seed(0)
+    draws = nn.functional.gumbel_softmax(flow.tensor([0.1, 0.6, 0.3]).log().expand(20000, 3), hard=True)
+    assert draws.mean(0).tolist() == pytest.approx([0.1, 0.6, 0.3], abs=0.015)
+
+
+@pytest.mark.parametrize(
+    "name", ["relu6", "hardtanh", "hardsigmoid", "hardswish", "hardshrink", "softshrink", "elu", "selu", "rrelu"]
+)
+def test_gradients_at_the_kinks_of_activations(name):
+    xs = [lib.tensor([-90, -3, -1, -0.5, 0, 0.5, 1, 3, 6, 90], requires_grad=True) for lib in (flow, torch)]
+    close(*(lib.autograd.grad(getattr(lib.nn.functional, name)(x).sum(), x)[0] for lib, x in zip((flow, torch), xs)))
+
+
+def test_binary_cross_entropy_of_certain_predictions():
+    check_call(*twins(lambda nn: nn.BCELoss(reduction="none")), np.float32([0, 0, 1, 1]), np.float32([0, 1, 0, 1]))
+
+
 @pytest.mark.filterwarnings("ignore:size_average")
 @pytest.mark.parametrize("options", [{}, {"reduction": "none"}, {"size_average": False}, {"reduce": False}], ids=str)
 def test_losses(options):
@@ -142,7 +206,8 @@ def test_a_fully_masked_query_gives_the_same_with_and_without_weights():
 
 def test_signatures_are_pytorchs():
     def described(function):
-        return [(p.name, p.default, p.kind) for p in inspect.signature(function).parameters.values()]
+        parameters = inspect.signature(function).parameters.values()
+        return [(p.name, getattr(p.default, "__name__", p.default), p.kind) for p in parameters]
 
     for name, layer in vars(nn.modules).items():
         if isinstance(layer, type) and layer.__init__ is not nn.Module.__init__:
@@ -283,9 +348,9 @@ def test_errors_are_pytorchs(misuse):
 
 
 def test_unsupported_options_are_refused():
-    for make in lambda: nn.Conv1d(1, 1, 1, padding_mode="reflect"), lambda: nn.Embedding(1, 1, sparse=True):
+    for table in nn.Embedding, nn.EmbeddingBag:
         with pytest.raises(NotImplementedError):
-            make()
+            table(1, 1, sparse=True)
 
 
 def test_hooks():

@@ -7,16 +7,18 @@ from typing import Any
 
 from fluvial.backends.llvm.processor import host
 from fluvial.backends.numpy import attention as numpy_attention
+from fluvial.backends.numpy import bags as numpy_bags
 from fluvial.backends.numpy import convolution as numpy_convolution
 from fluvial.backends.numpy import gemm as numpy_gemm
 from fluvial.backends.numpy import indexing as numpy_indexing
 from fluvial.backends.numpy import loops as numpy_loops
 from fluvial.backends.numpy import pooling as numpy_pooling
 from fluvial.backends.numpy import scans as numpy_scans
+from fluvial.backends.numpy import trellis as numpy_trellis
 from fluvial.ir import dtypes
 from fluvial.ir.nest import LoopNest, copy_nest
-from fluvial.ir.steps import Operand, Step, temporary
-from fluvial.kernels import attention, convolution, gemm, indexing, loops, pooling, scans
+from fluvial.ir.steps import Operand, Step, contiguous_strides, temporary
+from fluvial.kernels import attention, bags, convolution, gemm, indexing, loops, pooling, scans, trellis
 
 Planner = Callable[..., list[Step]]
 Explain = Callable[[int], Exception]
@@ -40,6 +42,20 @@ def _for_floats(native: Planner, reference: Planner, outputs: int = 1) -> Planne
                 before += backend.copy(wide, _distinct(args[index]))
         is_native = backend.generates_code and widened[0].dtype.is_floating_point
         return before + (native(host().target, *widened) if is_native else reference(*widened)) + after
+
+    return plan
+
+
+def _on_contiguous(planner: Planner) -> Planner:
+    """An op whose kernels take contiguous operands. Others pass through temporaries."""
+
+    def plan(backend: CpuBackend, *args: Any) -> list[Step]:
+        steps, dense = [], list(args)
+        for index, arg in enumerate(args):
+            if isinstance(arg, Operand) and arg.strides != contiguous_strides(arg.shape):
+                dense[index] = temporary(arg.dtype, arg.shape)
+                steps += backend.copy(dense[index], arg)
+        return steps + planner(backend, *dense)
 
     return plan
 
@@ -69,6 +85,8 @@ class CpuBackend:
     window_sum = _for_floats(pooling.plan_window_sum, numpy_pooling.window_sum)
     window_spread = _for_floats(pooling.plan_window_spread, numpy_pooling.window_spread)
     resample = _for_floats(pooling.plan_resample, numpy_pooling.resample)
+    path_sums = _on_contiguous(_for_floats(trellis.plan_path_sums, numpy_trellis.path_sums))
+    path_flow = _on_contiguous(_for_floats(trellis.plan_path_flow, numpy_trellis.path_flow))
 
     def loops(self, nest: LoopNest) -> list[Step]:
         if self.generates_code and loops.is_native(host().target, nest):
@@ -84,6 +102,14 @@ class CpuBackend:
         if self.generates_code and scans.is_native(out.dtype):
             return scans.plan_scan(host().target, scanner, out, sources, dim, reverse)
         return numpy_scans.scan(scanner, out, sources, dim, reverse)
+
+    def add_rows(self, out: Operand, table: Operand, *entries: Operand) -> list[Step]:
+        if not self.generates_code:
+            return numpy_bags.add_rows(out, table, *entries)
+        if table.strides[-1] == 1:
+            return bags.plan_add_rows(host().target, out, table, *entries)
+        dense = temporary(table.dtype, table.shape)
+        return self.copy(dense, table) + bags.plan_add_rows(host().target, out, dense, *entries)
 
     def gather(self, out: Operand, source: Operand, index: Operand, dim: int, error: Explain) -> list[Step]:
         if self.generates_code and indexing.is_native(out.dtype, False):

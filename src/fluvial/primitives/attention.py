@@ -92,7 +92,11 @@ def _gradients(
     """The gradients of q, k, v and the scores, in ops that can be differentiated again."""
     # A fully masked row has no finite log-sum-exp, and weights of 0.
     shift = choose(abs(logsumexp) == math.inf, 0, logsumexp)
-    weights = exp(scores(q, k, mask, causal, scale) - shift).to(q.dtype)
+    weights = exp(scores(q, k, mask, causal, scale) - shift)
+    if mask is not None:  # under a huge mask, the log-sum-exp has lost the logarithm of the sum
+        total = sum_over(weights, (-1,), keepdim=True)
+        weights = weights / choose(total == 0, 1, total)
+    weights = weights.to(q.dtype)
     baseline = sum_over(grad * out, (-1,), keepdim=True)
     if of_logsumexp is not None:
         baseline = baseline - of_logsumexp.to(q.dtype)

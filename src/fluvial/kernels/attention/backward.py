@@ -18,6 +18,8 @@ from fluvial.kernels.attention import blocks
 from fluvial.kernels.attention.blocks import KEYS, QUERIES, Copy, Scoring, copy_in, finite_shift, product_tile
 from fluvial.kernels.tile import Index, Matrix, Tile, either, pack_columns, spans, write_rows
 
+_EXACT_LOGSUMEXP = 1000  # up to this, float32 rounds it by less than 1e-4
+
 
 def plan_attention_grad(
     target: Target,
@@ -88,6 +90,8 @@ def _attend_backward(
             queries = kl.minimum(QUERIES, all_queries - first)
             work.load_queries(q.skip(first), grad.skip(first), out.skip(first), logsumexp.skip(0, first), queries)
             seen = scoring.visible(all_keys, first + queries - 1)
+            with kl.when((scoring.has_mask != 0) & work.has_rounded_totals(queries)):
+                work.recount(scoring, k, v, mask.skip(first), first, queries, seen)
             for start in kl.loop(first_key, seen, rounds * KEYS):
                 keys, lead = kl.minimum(KEYS, seen - start), first - start
                 work.load_keys(k.skip(start), v.skip(start), mask.skip(first, start), keys, queries * scoring.has_mask)
@@ -98,7 +102,7 @@ def _attend_backward(
 
 
 def _shapes(size: Index, value_size: Index) -> list[tuple[Index, Index]]:
-    transposed = [(size, QUERIES), (value_size, QUERIES), (size + value_size, QUERIES), (2, QUERIES)]
+    transposed = [(size, QUERIES), (value_size, QUERIES), (size + value_size, QUERIES), (3, QUERIES)]
     upright = [(QUERIES, size), (QUERIES, value_size), (KEYS, size), (KEYS, value_size)]
     return [*transposed, *upright, (KEYS, QUERIES), (KEYS, QUERIES)]
 
@@ -139,6 +143,42 @@ class _Workspace:
             Copy(self.weights_t, mask.T, keys, masked_queries),
         ]
         copy_in(copies, self.tile)
+
+    def has_rounded_totals(self, queries: kl.Value) -> kl.Value:
+        """Whether a logsumexp is too large to hold the logarithm of its sum, as when a mask of -1e9 hides all keys."""
+        found = kl.Variable(kl.constant(False, dtypes.bool))
+        for query in kl.loop(queries):
+            size = abs(self.statistics.at(0, query).load())
+            found.value |= (size > _EXACT_LOGSUMEXP) & (size < math.inf)
+        return found.value
+
+    def recount(
+        self, scoring: Scoring, k: Matrix, v: Matrix, mask: Matrix, first: kl.Value, queries: kl.Value, seen: kl.Value
+    ) -> None:
+        """Sum each query's weights, and divide its gradient by that. All that follows is linear in their product."""
+        tile, lanes, totals = self.tile, self.tile.lanes, self.statistics.skip(2)
+        blocks.fill_zeros(totals, 1, queries, tile)
+        for start in kl.loop(0, seen, KEYS):
+            block_keys = kl.minimum(KEYS, seen - start)
+            self.load_keys(k.skip(start), v.skip(start), mask.skip(0, start), block_keys, queries)
+            for query in kl.loop(0, queries, tile.width):
+                lead = first - start + query
+                keys = scoring.visible(block_keys, lead + tile.width - 1)
+                with kl.when(keys > 0):
+                    weights = self.weights_t.skip(0, query)
+                    scoring.score(weights, self.k, self.q_t.skip(0, query), keys, self.size, lead, tile)
+                    for column in kl.loop(query, query + tile.width, lanes):
+                        shift, total = finite_shift(self.statistics.at(0, column).load(lanes)), totals.at(0, column)
+                        for key in kl.loop(keys):
+                            weight = maths.exp_nonpositive(self.weights_t.at(key, column).load(lanes) - shift)
+                            total.store(total.load(lanes) + weight)
+        for query in kl.loop(queries):
+            total = totals.at(0, query).load()
+            factor = kl.select(total == 0, 1, 1 / total)
+            self.statistics.at(1, query).store(self.statistics.at(1, query).load() * factor)
+            for feature in kl.loop(self.value_size):
+                for place in self.grad.at(query, feature), self.grad_t.at(feature, query):
+                    place.store(place.load() * factor)
 
     def differentiate_scores(self, scoring: Scoring, query: kl.Value, block_keys: kl.Value, lead: kl.Value) -> None:
         """For one tile's width of queries: their weights, their scores' gradients, and what those add to `dq`."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 
 from fluvial.autograd.static import fused, is_decomposed
+from fluvial.core.autocasting import autocast_low
 from fluvial.core.errors import error
 from fluvial.core.meta import broadcast_shapes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.nn.functional.layers import dropout
+from fluvial.nn.functional.dropouts import dropout
 from fluvial.ops.arrays.reductions import peak_of, widened
 from fluvial.primitives.attention import attention, scores
 from fluvial.primitives.logic import choose
@@ -18,6 +19,7 @@ from fluvial.primitives.matmul import check_same_dtype
 __all__ = ["scaled_dot_product_attention"]
 
 
+@autocast_low
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

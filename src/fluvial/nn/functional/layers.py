@@ -1,24 +1,20 @@
-"""Linear maps, embeddings and dropout."""
+"""Linear and bilinear maps."""
 
 from __future__ import annotations
 
-from fluvial.autograd.static import fused
+from fluvial.core.autocasting import autocast_low
 from fluvial.core.errors import error
-from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, tensor_argument
-from fluvial.ir import dtypes
-from fluvial.ops.arrays.indexing import as_indices
-from fluvial.ops.arrays.reductions import check_inexact
-from fluvial.ops.random import draw
-from fluvial.primitives.creation import indices_along
-from fluvial.primitives.indexing import checked, gather
-from fluvial.primitives.logic import choose
-from fluvial.primitives.matmul import matmul
-from fluvial.primitives.mutation import update
+from fluvial.primitives.matmul import check_same_dtype, matmul
 
-__all__ = ["dropout", "embedding", "linear", "one_hot"]
+__all__ = ["bilinear", "linear"]
 
 
+class FailedAssertion(AssertionError, ValueError):
+    """A bad argument that PyTorch refuses with an `AssertionError`."""
+
+
+@autocast_low
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`.
 
@@ -35,63 +31,20 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return result.squeeze(0) if ndims[0] == 1 else result
 
 
-def embedding(
-    input: Tensor,
-    weight: Tensor,
-    padding_idx: int | None = None,
-    max_norm: float | None = None,
-    norm_type: float = 2.0,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient.
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output feature `k`.
 
-    >>> embedding(flow.tensor([1]), flow.eye(2))
-    tensor([[0., 1.]])
+    >>> bilinear(flow.ones(2), flow.ones(3), flow.ones(1, 2, 3))
+    tensor([6.])
     """
-    if max_norm is not None or scale_grad_by_freq or sparse:
-        raise error(NotImplementedError, "max_norm, scale_grad_by_freq and sparse are not supported. Leave them out.")
-    if tensor_argument(weight).ndim != 2:
-        raise error(RuntimeError, f"`weight` must be a matrix, but is {list(weight.shape)}.")
-    count, width = weight.shape
-    index = as_indices(input).reshape(input.numel(), 1)
-    rows = gather(weight, index.expand(-1, width), attributes=(-2, IndexError))
-    if padding_idx is not None:
-        if not -count <= checked_sizes([padding_idx])[0] < count:
-            raise error(AssertionError, f"padding_idx {padding_idx} is not one of the {count} rows of `weight`.")
-        rows = choose(index == padding_idx % count, rows.detach(), rows)
-    return rows.view(*input.shape, width)
-
-
-def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
-    """For each class in `input`, a row of zeros with a 1 at that class. By default the largest class is the last.
-
-    >>> one_hot(flow.tensor([2]))
-    tensor([[0, 0, 1]])
-    """
-    if tensor_argument(input).dtype is not dtypes.int64:
-        raise error(RuntimeError, f"classes must be int64, but got {input.dtype}. Convert them with `long()`.")
-    if num_classes == -1:
-        num_classes = int(input.max()) + 1
-    classes = checked(input, num_classes, fault=RuntimeError).unsqueeze(-1).expand(*input.shape, num_classes)
-    return (classes == indices_along(classes, -1)).long()
-
-
-def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """Zero each element with probability `p`, and scale the others so that the mean stays.
-
-    >>> sorted(set(dropout(flow.ones(99), 0.5).tolist()))
-    [0.0, 2.0]
-    """
-    meta = tensor_argument(input)
-    if not 0 <= p <= 1:
-        raise error(ValueError, f"the probability has to be between 0 and 1, but got {p}.")
-    if not training or p == 0 or not meta.numel:
-        return input
-    check_inexact(meta.dtype)
-    return update(_dropout, input, p) if inplace else _dropout(input, p)
-
-
-@fused
-def _dropout(x: Tensor, p: float) -> Tensor:
-    return x * (draw(x) >= p) * (1 / (1 - p) if p < 1 else 0.0)
+    a, b, w = metas = tensor_argument(input1), tensor_argument(input2), tensor_argument(weight)
+    check_same_dtype(*metas, None if bias is None else tensor_argument(bias))
+    if w.ndim != 3 or a.shape[:-1] != b.shape[:-1] or a.shape[-1:] + b.shape[-1:] != w.shape[1:]:
+        raise error(RuntimeError, f"expected [..., M], [..., N] and a weight of [K, M, N], but got {a}, {b} and {w}.")
+    if bias is not None and bias.shape != w.shape[:1]:
+        raise error(RuntimeError, f"expected a bias of [{w.shape[0]}], but got {list(bias.shape)}.")
+    if w.shape[1] > w.shape[2]:  # the wider input goes first, which leaves the smaller intermediate
+        input1, input2, weight = input2, input1, weight.mT
+    halfway = matmul(input2.unsqueeze(-2), weight.flatten(0, 1).mT).squeeze(-2).unflatten(-1, weight.shape[:2])
+    result = matmul(halfway, input1.unsqueeze(-1)).squeeze(-1)
+    return result if bias is None else result + bias

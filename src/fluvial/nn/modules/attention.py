@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
-from fluvial.autograd.static import fused
 from fluvial.core.tensor import Tensor
-from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.nn import functional as F
 from fluvial.nn import init
-from fluvial.nn.modules.linear import Linear, Where, add_parameters
+from fluvial.nn.functional.multi_head import attend, projected
+from fluvial.nn.modules.linear import NonDynamicallyQuantizableLinear, Where, add_parameters
 from fluvial.nn.modules.module import Module
 from fluvial.nn.parameter import Parameter
-from fluvial.ops import cat, where
 
 __all__ = ["MultiheadAttention"]
 
@@ -67,7 +62,7 @@ class MultiheadAttention(Module):
             in_proj_bias=(3 * embed_dim,) if bias else None,
             **dict.fromkeys(("bias_k", "bias_v"), (1, 1, embed_dim) if add_bias_kv else None),
         )
-        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
+        self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:
@@ -92,81 +87,18 @@ class MultiheadAttention(Module):
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         """The output, and the attention weights if they are needed. `is_causal` says that `attn_mask` is causal."""
-        if query.ndim not in (2, 3) or not query.ndim == key.ndim == value.ndim:
-            shapes = [list(x.shape) for x in (query, key, value)]
-            raise AssertionError(f"MultiheadAttention: expected all 2-d or all 3-d inputs, but got {shapes}.")
-        if is_causal and attn_mask is None:
-            raise RuntimeError("MultiheadAttention: is_causal only describes attn_mask. Pass the causal mask too.")
-        is_length_first = query.ndim == 3 and not self.batch_first
-        q, k, v = (x.transpose(0, 1) if is_length_first else x for x in self._projected(query, key, value))
-        if k.shape != v.shape or q.shape[:-2] != k.shape[:-2]:
-            kind = AssertionError if k.shape != v.shape else RuntimeError
-            shapes = [list(x.shape) for x in (query, key, value)]
-            raise kind(f"MultiheadAttention: the batches, and the lengths of key and value, must match: {shapes}.")
-        mask = self._mask(q, k, attn_mask, key_padding_mask)
-        length = k.shape[-2]
-        k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
-        if mask is not None and k.shape[-2] != length:
-            mask, is_causal = F.pad(mask, (0, k.shape[-2] - length)), False
-        q, k, v = (x.unflatten(-1, (self.num_heads, self.head_dim)).transpose(-3, -2) for x in (q, k, v))
-
-        dropout, weights = self.dropout if self.training else 0.0, None
-        if need_weights:
-            weights = F.dropout(_attention_weights(q, k, mask), dropout)
-            heads, weights = weights @ v, weights.mean(-3) if average_attn_weights else weights
-        elif is_causal and key_padding_mask is None:
-            heads = F.scaled_dot_product_attention(q, k, v, None, dropout, is_causal=True)
-        else:
-            heads = F.scaled_dot_product_attention(q, k, v, mask, dropout)
-        heads = heads.permute(2, 0, 1, 3) if is_length_first else heads.transpose(-3, -2)
-        return self.out_proj(heads.flatten(-2)), weights
-
-    def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
-        packed, bias = self.in_proj_weight, self.in_proj_bias
-        if query.shape[-1] != self.embed_dim:
-            raise AssertionError(f"MultiheadAttention: expected {self.embed_dim} features, not {query.shape[-1]}.")
-        if packed is not None and query is key is value:
-            return F.linear(query, packed, bias).chunk(3, -1)
-        weights = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight) if packed is None else packed.chunk(3)
-        return tuple(map(F.linear, (query, key, value), weights, (None,) * 3 if bias is None else bias.chunk(3)))
-
-    def _extended(self, x: Tensor, learned: Tensor | None) -> Tensor:
-        """Keys or values, followed by the learned one and the one of zeros."""
-        if learned is not None:
-            x = cat([x, learned[0].expand(*x.shape[:-2], 1, -1)], -2)
-        return F.pad(x, (0, 0, 0, 1)) if self.add_zero_attn else x
-
-    def _mask(self, q: Tensor, k: Tensor, attn_mask: Tensor | None, padding: Tensor | None) -> Tensor | None:
-        """One mask to add to scores of [..., heads, queries, keys]."""
-        batch, grid, mask = q.shape[:-2], (q.shape[-2], k.shape[-2]), None
-        if attn_mask is not None:
-            per_head = batch.numel() * self.num_heads, *grid
-            if attn_mask.shape not in (grid, per_head):
-                shape = tuple(attn_mask.shape)
-                raise RuntimeError(f"MultiheadAttention: attn_mask must be {grid} or {per_head}, but is {shape}.")
-            mask = _additive(attn_mask, q.dtype)
-            mask = mask if mask.ndim == 2 else mask.unflatten(0, (*batch, self.num_heads))
-        if padding is not None:
-            if padding.shape != k.shape[:-1]:
-                expected, shape = tuple(k.shape[:-1]), tuple(padding.shape)
-                raise AssertionError(f"MultiheadAttention: key_padding_mask must be {expected}, but is {shape}.")
-            padding = _additive(padding, q.dtype)[..., None, None, :]
-            mask = padding if mask is None else mask + padding
-        return mask
-
-
-def _additive(mask: Tensor, dtype: DType) -> Tensor:
-    if mask.dtype is dtypes.bool:
-        return where(mask, -math.inf, 0.0).to(dtype)
-    if not mask.dtype.is_floating_point:
-        raise AssertionError(f"MultiheadAttention: a mask must be boolean or floating point, but is {mask.dtype}.")
-    return mask.to(dtype)
-
-
-@fused
-def _attention_weights(q: Tensor, k: Tensor, mask: Tensor | None) -> Tensor:
-    scores = q * q.shape[-1] ** -0.5 @ k.mT
-    if mask is None:
-        return scores.softmax(-1)
-    is_blind = (mask == -math.inf).all(-1, keepdim=True)
-    return (scores + mask.masked_fill(is_blind, 0)).softmax(-1).masked_fill(is_blind, 0)
+        packed = self.in_proj_weight
+        weights = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight] if packed is None else [packed]
+        joined, attention = attend(
+            projected(query, key, value, self.embed_dim, weights, self.in_proj_bias),
+            self.num_heads,
+            learned=(self.bias_k, self.bias_v),
+            add_zero_attn=self.add_zero_attn,
+            dropout_p=self.dropout if self.training else 0.0,
+            masks=(attn_mask, key_padding_mask),
+            is_causal=is_causal,
+            need_weights=need_weights,
+            average=average_attn_weights,
+            batch_first=self.batch_first,
+        )
+        return self.out_proj(joined), attention

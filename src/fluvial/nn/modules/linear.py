@@ -1,9 +1,9 @@
-"""Linear maps, embeddings, and layers that only rearrange."""
+"""Linear maps, and layers that only rearrange."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 from fluvial.core.device import device as Device
 from fluvial.core.tensor import Tensor
@@ -14,7 +14,7 @@ from fluvial.nn.modules.module import Module
 from fluvial.nn.parameter import Parameter
 from fluvial.ops import empty
 
-__all__ = ["Embedding", "Flatten", "Identity", "Linear"]
+__all__ = ["Bilinear", "Flatten", "Identity", "Linear"]
 
 Where: TypeAlias = str | Device | None
 
@@ -94,62 +94,45 @@ class Linear(Module):
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
 
 
-class Embedding(Module):
-    """A table of learned vectors. The row `padding_idx` starts at zero, and gets no gradient.
+class NonDynamicallyQuantizableLinear(Linear):
+    """The name under which PyTorch shows the output projection of attention."""
 
-    >>> Embedding(10, 2, padding_idx=0)(flow.tensor([0])).tolist()
-    [[0.0, 0.0]]
+
+class Bilinear(Module):
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output feature `k`.
+
+    >>> Bilinear(2, 3, 5)(flow.ones(4, 2), flow.ones(4, 3)).shape
+    fluvial.Size([4, 5])
     """
 
     weight: Parameter
+    bias: Parameter | None
+    _repr_attributes = ("in1_features", "in2_features", "out_features")
 
     def __init__(
         self,
-        num_embeddings: int,
-        embedding_dim: int,
-        padding_idx: int | None = None,
-        max_norm: float | None = None,
-        norm_type: float = 2.0,
-        scale_grad_by_freq: bool = False,
-        sparse: bool = False,
-        _weight: Tensor | None = None,
-        _freeze: bool = False,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
         device: Where = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        if max_norm is not None or scale_grad_by_freq or sparse:
-            raise NotImplementedError("Embedding: max_norm, scale_grad_by_freq and sparse are not supported.")
-        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
-            raise AssertionError(f"Embedding: padding_idx {padding_idx} is not one of the {num_embeddings} rows.")
-        shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        if _weight is not None and _weight.shape != shape:
-            raise AssertionError(f"Embedding: expected a weight of {list(shape)}, but got {list(_weight.shape)}.")
-        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
-        self.max_norm, self.norm_type = max_norm, norm_type
-        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
-        self.weight = Parameter(empty(shape, device=device, dtype=dtype) if _weight is None else _weight, not _freeze)
-        if _weight is None:
-            self.reset_parameters()
-
-    @classmethod
-    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Self:
-        """An embedding with this matrix as its weight. The other arguments follow from `padding_idx` on."""
-        if embeddings.ndim != 2:
-            raise AssertionError(f"from_pretrained: expected a matrix, but got {list(embeddings.shape)}.")
-        kwargs |= {"_weight": embeddings, "_freeze": freeze}
-        return cls(embeddings.shape[0], embeddings.shape[1], *args, **kwargs)
+        if in1_features <= 0:
+            raise ValueError(f"Bilinear: in1_features must be positive, but got {in1_features}.")
+        shape = self.out_features, self.in1_features, self.in2_features = out_features, in1_features, in2_features
+        add_parameters(self, device, dtype, weight=shape, bias=(out_features,) if bias else None)
+        self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            init.zeros_(self.weight[self.padding_idx])
+        bound = self.in1_features**-0.5
+        for tensor in self.weight, self.bias:
+            if tensor is not None:
+                init.uniform_(tensor, -bound, bound)
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.embedding(
-            input, self.weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
-        )
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return F.bilinear(input1, input2, self.weight, self.bias)
 
     def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+        return f"{super().extra_repr()}, bias={self.bias is not None}"
