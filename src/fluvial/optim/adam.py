@@ -1,67 +1,32 @@
-"""Adam and AdamW."""
+"""Adam and its variants."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from fluvial.autograd.static import fused
 from fluvial.core.tensor import Tensor
-from fluvial.ir import dtypes
-from fluvial.ops.arrays.reductions import widened
-from fluvial.optim.optimizer import Group, Params
-from fluvial.optim.replayable import ReplayableOptimizer
+from fluvial.optim.optimizer import Group, Params, options_among
+from fluvial.optim.replayable import Options, ReplayableOptimizer, State, blend, decayed, scalar
 
 
-def _as_real(x: Tensor) -> Tensor:
-    """The real and imaginary parts of a complex number adapt separately."""
-    return x.unsqueeze(-1).view(dtypes.real_part(x.dtype)) if x.dtype.is_complex else x
-
-
-@fused
-def _adapt(
-    param: Tensor,
-    grad: Tensor,
-    step: Tensor,
-    mean: Tensor,
-    square: Tensor,
-    peak: Tensor | None,
-    numbers: Tensor,
-    maximize: bool,
-    decays: bool,
-    decoupled: bool,
-) -> None:
-    lr, beta1, beta2, eps, weight_decay = numbers.unbind()
-    param, grad, mean, square = map(_as_real, (param, grad, mean, square))
-    count = step.add_(1).double()
-    step_size, correction = lr / (1 - beta1**count), (1 - beta2**count).rsqrt()
-
-    value, slope = widened(param), -widened(grad) if maximize else widened(grad)
-    if decays and decoupled:
-        value = value * (1 - lr * weight_decay)
-    elif decays:
-        slope = slope + weight_decay * value
-    new_mean = beta1 * widened(mean) + (1 - beta1) * slope
-    new_square = beta2 * widened(square) + (1 - beta2) * slope * slope
-    mean.copy_(new_mean)
-    square.copy_(new_square)
-    if peak is not None:
-        new_square = new_square.maximum(_as_real(peak))
-        _as_real(peak).copy_(new_square)
-    param.copy_(value - step_size * new_mean / (new_square.sqrt() * correction + eps))
+def _track_moments(slope: Tensor, state: State, options: Options) -> tuple[Tensor, Tensor]:
+    """Update the means of the slope and of its square. They start at 0, so each falls short by a returned factor."""
+    beta1, beta2 = options.betas
+    state.exp_avg = blend(state.exp_avg, slope, beta1)
+    state.exp_avg_sq = blend(state.exp_avg_sq, slope * slope, beta2)
+    return 1 - beta1**state.step, 1 - beta2**state.step
 
 
 class Adam(ReplayableOptimizer):
-    """Steps along the mean of recent gradients, over their root mean square.
-
-    It is always fused and capturable, whatever `foreach`, `fused` and `capturable` say. The first step has length `lr`:
+    """Steps along the mean of recent gradients, over their root mean square. The first step has length `lr`:
 
     >>> x = flow.ones(1, requires_grad=True)
-    >>> (100 * x).sum().backward()
+    >>> (4 * x).sum().backward()
     >>> Adam([x], lr=0.25).step()
     >>> x
     tensor([0.7500], requires_grad=True)
     """
 
+    _numbers = "lr", "betas", "eps", "weight_decay"
+    _switches = "maximize", "amsgrad", "decoupled_weight_decay"
     _moments = "exp_avg", "exp_avg_sq", "max_exp_avg_sq"
 
     def __init__(
@@ -80,28 +45,19 @@ class Adam(ReplayableOptimizer):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
-        defaults: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad}
-        defaults.update(maximize=maximize, foreach=foreach, capturable=capturable, differentiable=differentiable)
-        super().__init__(params, defaults | {"fused": fused, "decoupled_weight_decay": decoupled_weight_decay})
+        super().__init__(params, options_among(locals()))
 
-    def _check_options(self, group: Group) -> None:
-        super()._check_options(group)
-        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
-            raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), but got {group['betas']}.")
+    @staticmethod
+    def _rule(value: Tensor, slope: Tensor, state: State, options: Options) -> Tensor:
+        value, slope = decayed(value, slope, options, decoupled=options.decoupled_weight_decay)
+        bias1, bias2 = _track_moments(slope, state, options)
+        square = state.exp_avg_sq
+        if options.amsgrad:
+            state.max_exp_avg_sq = square = square.maximum(state.max_exp_avg_sq)
+        return value - options.lr / bias1 * state.exp_avg / (square.sqrt() * bias2.rsqrt() + options.eps)
 
-    def _numbers(self, group: Group) -> Sequence[float]:
-        return group["lr"], *group["betas"], group["eps"], group["weight_decay"]
-
-    def _formula(self, group: Group) -> tuple[bool, ...]:
-        return tuple(bool(group[name]) for name in ("amsgrad", "maximize", "weight_decay", "decoupled_weight_decay"))
-
-    def _update(self, param: Tensor, grad: Tensor, group: Group, numbers: Tensor, formula: tuple[bool, ...]) -> None:
-        amsgrad, *options = formula
-        entry = self.state[param]
-        if ("max_exp_avg_sq" if amsgrad else "exp_avg") not in entry:
-            self._start_state(param, self._moments[: 2 + amsgrad], counts_steps=True)
-        peak = entry["max_exp_avg_sq"] if amsgrad else None
-        _adapt(param, grad, entry["step"], entry["exp_avg"], entry["exp_avg_sq"], peak, numbers, *options)
+    def _state_names(self, param: Tensor, group: Group) -> tuple[str, ...]:
+        return self._scalars + (self._moments if group["amsgrad"] else self._moments[:2])
 
 
 class AdamW(Adam):
@@ -143,3 +99,130 @@ class AdamW(Adam):
             fused=fused,
             decoupled_weight_decay=True,
         )
+
+
+class Adamax(ReplayableOptimizer):
+    """`Adam`, with the fading maximum of the gradients' sizes in place of their root mean square.
+
+    >>> x = flow.ones(1, requires_grad=True)
+    >>> (4 * x).sum().backward()
+    >>> Adamax([x], lr=0.25).step()
+    >>> x
+    tensor([0.7500], requires_grad=True)
+    """
+
+    _numbers = "lr", "betas", "eps", "weight_decay"
+    _moments = "exp_avg", "exp_inf"
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        super().__init__(params, options_among(locals()))
+
+    @staticmethod
+    def _rule(value: Tensor, slope: Tensor, state: State, options: Options) -> Tensor:
+        value, slope = decayed(value, slope, options)
+        beta1, beta2 = options.betas
+        state.exp_avg = blend(state.exp_avg, slope, beta1)
+        state.exp_inf = (beta2 * state.exp_inf).maximum(slope.abs() + options.eps)
+        return value - options.lr / (1 - beta1**state.step) * state.exp_avg / state.exp_inf
+
+
+class NAdam(ReplayableOptimizer):
+    """`Adam` with Nesterov momentum, which grows at the pace of `momentum_decay`.
+
+    >>> x = flow.ones(1, requires_grad=True)
+    >>> (4 * x).sum().backward()
+    >>> NAdam([x], lr=0.25).step()
+    >>> x
+    tensor([0.7359], requires_grad=True)
+    """
+
+    _numbers = "lr", "betas", "eps", "weight_decay", "momentum_decay"
+    _switches = "maximize", "decoupled_weight_decay"
+    _scalars = "step", "mu_product"
+    _moments = "exp_avg", "exp_avg_sq"
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(params, options_among(locals()))
+
+    @staticmethod
+    def _rule(value: Tensor, slope: Tensor, state: State, options: Options) -> Tensor:
+        value, slope = decayed(value, slope, options, decoupled=options.decoupled_weight_decay)
+        _, bias2 = _track_moments(slope, state, options)
+        now, then = (options.betas[0] * (1 - 0.96 ** ((state.step + i) * options.momentum_decay) / 2) for i in (0, 1))
+        state.mu_product = state.mu_product * now.to(state.mu_product.dtype)
+        product = state.mu_product.double()
+        direction = (1 - now) / (1 - product) * slope + then / (1 - product * then) * state.exp_avg
+        return value - options.lr * direction / (state.exp_avg_sq.sqrt() * bias2.rsqrt() + options.eps)
+
+    def _initial(self, name: str, param: Tensor, group: Group) -> Tensor:
+        return scalar(1) if name == "mu_product" else super()._initial(name, param, group)
+
+
+class RAdam(ReplayableOptimizer):
+    """`Adam`, held back while the mean square rests on few gradients. The first steps are plain momentum:
+
+    >>> x = flow.ones(1, requires_grad=True)
+    >>> (4 * x).sum().backward()
+    >>> RAdam([x], lr=0.125).step()
+    >>> x
+    tensor([0.5000], requires_grad=True)
+    """
+
+    _numbers = "lr", "betas", "eps", "weight_decay"
+    _switches = "maximize", "decoupled_weight_decay"
+    _moments = "exp_avg", "exp_avg_sq"
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(params, options_among(locals()))
+
+    @staticmethod
+    def _rule(value: Tensor, slope: Tensor, state: State, options: Options) -> Tensor:
+        value, slope = decayed(value, slope, options, decoupled=options.decoupled_weight_decay)
+        bias1, bias2 = _track_moments(slope, state, options)
+        # How many gradients the mean square in effect averages: in the long run, and now.
+        limit = 2 / (1 - options.betas[1]) - 1
+        count = limit - 2 * state.step * (1 - bias2) / bias2
+        is_adaptive = count > 5
+        variance_ratio = (count - 4) * (count - 2) * limit / ((limit - 4) * (limit - 2) * count)
+        gain = (variance_ratio * bias2).where(is_adaptive, 1).sqrt()
+        spread = (state.exp_avg_sq.sqrt() + options.eps).where(is_adaptive, 1)
+        return value - options.lr * gain / bias1 * state.exp_avg / spread

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from fluvial.core import trees
-from fluvial.core.state import state as modes
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.conversion import from_whole
+from fluvial.distributed.sbp import broadcast
 from fluvial.ops import empty_like
+from fluvial.optim.hooks import Hooked, with_hooks
+from fluvial.optim.hooks import register_optimizer_step_post_hook as register_optimizer_step_post_hook
+from fluvial.optim.hooks import register_optimizer_step_pre_hook as register_optimizer_step_pre_hook
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+ParamsT: TypeAlias = Params  # PyTorch's name, which other libraries' optimizers import
+
+required = object()  # the default of an option that each group must give
 
 
 def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
@@ -26,7 +31,12 @@ def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
             parameter.grad = (grad.detach() if grad.requires_grad else grad).zero_()
 
 
-class Optimizer:
+def options_among(arguments: dict[str, Any]) -> Group:
+    """An optimizer's defaults, from the `locals()` of its constructor."""
+    return {name: value for name, value in arguments.items() if name not in ("self", "params", "__class__")}
+
+
+class Optimizer(Hooked):
     """Updates parameters from their gradients. `params` holds tensors, named tensors, or groups with own options.
 
     >>> class Descent(Optimizer):
@@ -54,19 +64,16 @@ class Optimizer:
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
 
-    def __init_subclass__(cls, is_replayable: bool = False) -> None:
-        """A `step` that counts or reads options in Python must run on each call, even from a static plan."""
-        step = cls.__dict__.get("step")
-        if step is None or is_replayable:
-            return
+    def __init_subclass__(cls, is_replayable: bool = False, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "step" in vars(cls):
+            cls.step = with_hooks(cls.step, is_replayable)  # type: ignore[method-assign]
 
-        @functools.wraps(step)
-        def unreplayed(*args: Any, **kwargs: Any) -> Any:
-            if modes.recorder is not None:
-                modes.recorder.forbid_replay()
-            return step(*args, **kwargs)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_hooks"}
 
-        cls.step = unreplayed  # type: ignore[method-assign]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters. `closure` computes the loss and its gradients first, and its result is returned."""
@@ -79,6 +86,16 @@ class Optimizer:
     def _check_options(self, group: Group) -> None:
         """Raise if an option of `group` is invalid."""
 
+    def _require(self, holds: Any, complaint: str) -> None:
+        if not holds:
+            raise ValueError(f"{type(self).__name__}: {complaint}")
+
+    def _require_not_negative(self, group: Group, *options: str) -> None:
+        for option in options:
+            value = group[option]
+            holds = (not isinstance(value, Tensor) or value.numel() == 1) and value >= 0
+            self._require(holds, f"{option} must be a number, 0 or more, but got {value}.")
+
     def add_param_group(self, param_group: Group) -> None:
         """Add `param_group["params"]`. Its other entries override the optimizer's defaults."""
         name = type(self).__name__
@@ -90,16 +107,25 @@ class Optimizer:
         given = [given] if isinstance(given, Tensor) else list(given)
         names = [entry[0] for entry in given if isinstance(entry, tuple)]
         params = [entry[1] if isinstance(entry, tuple) else entry for entry in given]
+        options = self.defaults | param_group | {"params": params}
         for param in params:
             if not isinstance(param, Tensor):
                 raise TypeError(f"{name}: only tensors can be optimized, but got {type(param).__name__}.")
-            if not param.is_leaf and "_retaining" not in param.__dict__:
+            if not (param.is_leaf or "_retaining" in param.__dict__ or options.get("differentiable")):
                 raise ValueError(f"{name}: can't optimize a non-leaf tensor. Use `detach().requires_grad_()`.")
         if len(names) not in (0, len(params)):
             raise ValueError(f"{name}: either all parameters have names or none has, but only {names} do.")
         if not set(params).isdisjoint(self._all_parameters()):
             raise ValueError(f"{name}: some parameters appear in more than one parameter group.")
-        self._check_options(self.defaults | param_group)
+        if (
+            self.param_groups
+            and bool(names) != ("param_names" in self.param_groups[0])
+            and "param_names" not in options
+        ):
+            raise ValueError(f"{name}: either all parameter groups have names for their parameters, or none has.")
+        if missing := [option for option, value in options.items() if value is required]:
+            raise ValueError(f"{name}: a parameter group lacks the required options {missing}.")
+        self._check_options(options)
         param_group.update({"params": params, "param_names": names} if names else {"params": params})
         for option, default in self.defaults.items():
             param_group.setdefault(option, default)
@@ -110,10 +136,11 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The groups and the state, with numbers in place of the parameters. It shares the optimizer's tensors."""
+        self._notify("before_saving")
         numbers: dict[Any, int] = {}
         for number, param in enumerate(self._all_parameters()):
             numbers.setdefault(param, number)
-        return {
+        saved = {
             "state": {numbers.get(key, key): _shallow_copy(entry) for key, entry in self.state.items()},
             "param_groups": [
                 {option: value for option, value in group.items() if option != "params"}
@@ -121,9 +148,11 @@ class Optimizer:
                 for group in self.param_groups
             ],
         }
+        return self._filtered("after_saving", saved)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy the options and state from `state_dict`. If they do not fit, nothing changes."""
+        state_dict = self._filtered("before_loading", dict(state_dict))
         saved = copy.deepcopy(state_dict["param_groups"])
         sizes = [[len(group["params"]) for group in groups] for groups in (saved, self.param_groups)]
         if sizes[0] != sizes[1]:
@@ -135,7 +164,8 @@ class Optimizer:
         state: defaultdict[Tensor, Any] = defaultdict(dict)
         for key, entry in state_dict["state"].items():
             state[params.get(key, key)] = self._restored(params[key], entry) if key in params else copy.deepcopy(entry)
-        self.state, self.param_groups = state, groups
+        self.__setstate__({"state": state, "param_groups": groups})  # where subclasses upgrade old checkpoints
+        self._notify("after_loading")
 
     def _restored(self, param: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
         """A copy of one parameter's state, in that parameter's dtype and layout."""
@@ -161,8 +191,7 @@ def _copy_for(param: Tensor, value: Any) -> Any:
         return copy.deepcopy(value)
     value = value.detach()
     dtype = param.dtype if param.dtype.is_floating_point and value.dtype.is_floating_point else value.dtype
-    if value.shape != param.shape:
-        return value.to(dtype, copy=True)
-    if param._meta.layout is not None and value._meta.layout is None:
-        value = from_whole(value, param.placement, param.sbp)
-    return empty_like(param, dtype=dtype).copy_(value)
+    is_alike = value.shape == param.shape
+    if param._meta.layout is not None and value._meta.layout is None and (is_alike or value.ndim):
+        value = from_whole(value, param.placement, param.sbp if is_alike else (broadcast,) * len(param.sbp))
+    return empty_like(param, dtype=dtype).copy_(value) if is_alike else value.to(dtype, copy=True)
