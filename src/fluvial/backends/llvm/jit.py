@@ -22,6 +22,9 @@ from fluvial.ir.steps import Launch
 _PLACEHOLDER = "fluvial.entry"
 # Without these, LLVM splits 512-bit vectors in two on Intel processors.
 _ATTRIBUTES = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'
+# Kernels vectorise and unroll themselves, and the code generator hoists and merges what is left. LLVM's usual pipeline
+# doubles the time to compile, for no faster code.
+_PASSES = "sroa", "simplify_cfg", "loop_rotate"
 
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -45,7 +48,7 @@ def kernel_address(launch: Launch) -> int:
 def load(function: Function) -> int:
     processor = host()
     source = render(function, _PLACEHOLDER, processor.triple, _ATTRIBUTES)
-    digest = hashlib.sha256(repr((source, processor, llvmlite.__version__)).encode()).hexdigest()
+    digest = hashlib.sha256(repr((source, _PASSES, processor, llvmlite.__version__)).encode()).hexdigest()
     symbol = f"{function.name}_{digest[:32]}"
     with _lock:
         if symbol not in _symbols:
@@ -71,11 +74,10 @@ def optimized(source: str, processor: Processor) -> llvm.ModuleRef:
     module = llvm.parse_assembly(source)
     module.data_layout = str(machine.target_data)
     module.verify()
-    # Kernels vectorise and unroll themselves; LLVM doing so again would only cost compile time.
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = options.loop_interleaving = False
-    builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    passes = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
     return module
 
 
