@@ -45,7 +45,7 @@ def compare(run, modules=(None, None)):
 @pytest.mark.parametrize("make", RECURRENT, ids=lambda make: repr(make(torch.nn)))
 def test_recurrent_layers(make, form):
     def run(lib, layer, leaf):
-        x = leaf(5, 3) if form == "single" else leaf(5, 4, 3)
+        x = leaf(19, 3) if form == "single" else leaf(10, 4, 3)
         if form == "packed":
             x = lib.nn.utils.rnn.pack_padded_sequence(x, LENGTHS, enforce_sorted=False)
         state = layer(x)[1]

@@ -12,6 +12,7 @@ from fluvial.kernels.batch import batch_item, batch_table, merged_batch
 
 _ELEMENTS_PER_TASK = 1 << 15
 _MOST_OWNERS = 8
+_LOOKAHEAD = 16  # entries
 
 
 def plan_add_rows(
@@ -23,7 +24,7 @@ def plan_add_rows(
     # Each task owns a range of bags, and scans all the entries for them, which only long rows repay.
     owners = max(min((length + count) * width // _ELEMENTS_PER_TASK, width // 8, _MOST_OWNERS), 1)
     launch = _add_rows.launch(
-        operands,
+        [*operands],
         [operand.strides[len(batch)] for operand in operands],
         batch_table(merged_batch(operands, len(batch))),
         [count, table.shape[-2], width, length],
@@ -58,7 +59,9 @@ def _add_rows(
         row, bag, factor = (listed[entry * stride] for listed, stride in zip(entries, strides[2:]))
         with kl.when((bag >= first) & (bag < last) & (row.bitcast(dtypes.uint64) < height.bitcast(dtypes.uint64))):
             total, source = out + bag * width, table + row * strides[1]
+            upcoming = table + entries[0][kl.minimum(entry + _LOOKAHEAD, length - 1) * strides[2]] * strides[1]
             for column in kl.loop(0, whole, lanes):
+                (upcoming + column).prefetch()
                 add(total + column, source + column, factor, None)
             with kl.when(whole < width):
                 add(total + whole, source + whole, factor, kl.first_lanes(width - whole, lanes))

@@ -27,8 +27,8 @@ def plan_path_sums(target: Target, out: Operand, scores: Operand, leaps: Operand
 def plan_path_flow(
     target: Target, out: Operand, terms: Operand, stay: Operand, step: Operand, leap: Operand, reverse: bool
 ) -> list[Step]:
-    args = out, terms, [stay, step, leap], *out.shape[-2:]
-    return [_path_flow.launch(*args, tasks=_tasks(out), lanes=target.lanes(out.dtype), reverse=reverse)]  # type: ignore[arg-type]
+    lanes, sizes = target.lanes(out.dtype), out.shape[-2:]
+    return [_path_flow.launch(out, terms, [stay, step, leap], *sizes, tasks=_tasks(out), lanes=lanes, reverse=reverse)]
 
 
 def _exists(first: kl.Value, states: kl.Value, lanes: int) -> kl.Value:

@@ -110,7 +110,7 @@ OPS = [
           call(x(5, 3), x(1, 3), x(5, 3), margin=3.0, swap=True, reduction="none"),
           bad=[call(x(3), x(3), x(3), margin=0.0), call(x(2, 3), x(3), x(3))]),
     Op("F.ctc_loss", call(x(9, 3, 4, low=-3, high=0), LABELS, (9, 6, 4), (3, 2, 0)),
-       call(x(5, 2, 4), exactly([1, 1, 0, 2, 2], "int64"), (5, 2), (3, 2), 3, "none", True),
+       call(x(5, 2, 4), exactly([1, 1, 0, 2, 2], "int64").laid("contiguous"), (5, 2), (3, 2), 3, "none", True),
        call(x(4, 3), exactly([1, 2], "int64"), exactly(4, "int64"), exactly(2, "int64"), reduction="none"),
        bad=[call(x(9, 3, 4), LABELS, (10, 6, 4), (3, 2, 0)), call(x(9, 3, 4), LABELS, (9, 6, 4), (4, 2, 0)),
             call(x(9, 3, 4), LABELS, (9, 6), (3, 2)), call(x(9, 3, 4), LABELS, (9, 6, 4), (3, 2, 0), 4)],
@@ -134,9 +134,9 @@ OPS = [
     Op("F.multi_head_attention_forward",
        call(x(3, 2, 4), x(5, 2, 4), x(5, 2, 4), 4, 2, small(12, 4), x(12), x(1, 1, 4), x(1, 1, 4), True, 0.0,
             x(4, 4), x(4), attn_mask=mask(3, 5)),
-       call(x(3, 4), x(5, 2), x(5, 3), 4, 2, None, None, None, None, False, 0.0, x(4, 4), None, average_attn_weights=False,
+       call(x(3, 4), x(5, 2), x(5, 3), 4, 2, None, None, None, None, False, 0.0, x(4, 4), None,
             use_separate_proj_weight=True, q_proj_weight=small(4, 4), k_proj_weight=small(4, 2).constant,
-            v_proj_weight=x(4, 3), static_k=x(2, 5, 2)),
+            v_proj_weight=x(4, 3), static_k=x(2, 5, 2), average_attn_weights=False),
        bad=[call(x(3, 4), x(3, 4), x(3, 4), *sizes, x(12, 4), None, None, None, False, 0.0, x(4, 4), None)
             for sizes in ((4, 3), (6, 2))]),
 ]  # fmt: skip

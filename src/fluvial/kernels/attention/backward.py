@@ -157,7 +157,7 @@ class _Workspace:
     ) -> None:
         """Sum each query's weights, and divide its gradient by that. All that follows is linear in their product."""
         tile, lanes, totals = self.tile, self.tile.lanes, self.statistics.skip(2)
-        blocks.fill_zeros(totals, 1, queries, tile)
+        blocks.fill_zeros(totals, kl.constant(1, dtypes.int64), queries, tile)
         for start in kl.loop(0, seen, KEYS):
             block_keys = kl.minimum(KEYS, seen - start)
             self.load_keys(k.skip(start), v.skip(start), mask.skip(0, start), block_keys, queries)
@@ -173,8 +173,8 @@ class _Workspace:
                             weight = maths.exp_nonpositive(self.weights_t.at(key, column).load(lanes) - shift)
                             total.store(total.load(lanes) + weight)
         for query in kl.loop(queries):
-            total = totals.at(0, query).load()
-            factor = kl.select(total == 0, 1, 1 / total)
+            excess = totals.at(0, query).load()
+            factor = kl.select(excess == 0, 1, 1 / excess)
             self.statistics.at(1, query).store(self.statistics.at(1, query).load() * factor)
             for feature in kl.loop(self.value_size):
                 for place in self.grad.at(query, feature), self.grad_t.at(feature, query):

@@ -41,7 +41,7 @@ def scaled_dot_product_attention(
     """
     q, k, v = metas = tensor_argument(query), tensor_argument(key), tensor_argument(value)
     check_same_dtype(*metas)
-    if min(q.ndim, k.ndim, v.ndim) < 2 + enable_gqa or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+    if min(q.ndim, k.ndim, v.ndim) < 2 + bool(enable_gqa) or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise error(RuntimeError, f"expected [..., L, E], [..., S, E] and [..., S, F], but got {q}, {k} and {v}.")
     if not q.dtype.is_floating_point or not 0 <= dropout_p <= 1:
         raise error(RuntimeError, f"expected floats and a dropout_p in [0, 1], but got {q.dtype} and {dropout_p}.")

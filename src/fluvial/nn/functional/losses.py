@@ -10,13 +10,14 @@ from fluvial.autograd.static import fused
 from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.meta import broadcast_shapes
-from fluvial.core.tensor import Tensor, tensor_argument
+from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.nn.functional.activations import check_floating, logsigmoid
 from fluvial.ops.arrays.arguments import check_same_dtype, real_number
 from fluvial.ops.arrays.reductions import widened
 from fluvial.primitives.indexing import ensured
 from fluvial.primitives.logic import choose
+from fluvial.primitives.transcendental import logaddexp
 
 __all__ = [
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "gaussian_nll_loss", "huber_loss", "kl_div", "l1_loss",
@@ -239,7 +240,7 @@ def soft_margin_loss(
     """
     check_floating(input)
     tensor_argument(target)
-    losses = -logsigmoid(widened(input) * target.expand(input.shape))
+    losses = logaddexp(-widened(input) * target.expand(input.shape), operand(0))
     return reduced(losses, checked_reduction(size_average, reduce, reduction)).to(input.dtype)
 
 

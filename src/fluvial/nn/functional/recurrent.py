@@ -15,6 +15,7 @@ from fluvial.core.tensor import Tensor
 from fluvial.nn.functional.layers import linear
 
 State = tuple[Tensor, ...]
+_STRETCH = 8  # times that share one plan, and so its cost in Python
 
 
 @fused
@@ -67,29 +68,50 @@ class Weights(NamedTuple):
 
 
 def run_layer(
-    cell: Cell, weights: Weights, input: Tensor, batch_sizes: Sequence[int] | None, initial: State, reverse: bool
+    mode: str, weights: Weights, input: Tensor, batch_sizes: Sequence[int] | None, initial: State, reverse: bool
 ) -> tuple[Tensor, State]:
     """The hidden state at each time, and each sequence's final state.
 
     `input` is [time, batch, features], or else packed, with `batch_sizes` rows for each time.
     """
     gates = linear(input, weights.weight_ih, weights.bias_ih)
-    times = gates.unbind() if batch_sizes is None else gates.split(batch_sizes)
+    recurrent = weights.weight_hh, weights.bias_hh, weights.weight_hr
     state, outputs, finished = initial, [], []
-    if reverse and batch_sizes is not None:
-        state = tuple(x[: batch_sizes[-1]] for x in initial)
-    for now in reversed(times) if reverse else times:
-        size, running = now.shape[0], state[0].shape[0]
+    if batch_sizes is None:
+        whole, rest = divmod(gates.shape[0], _STRETCH)
+        stretches = gates.split([_STRETCH] * whole + [1] * rest)
+    else:
+        stretches = gates.unsqueeze(0).split(batch_sizes, 1)
+        state = tuple(x[: batch_sizes[-1]] for x in initial) if reverse else initial
+    for stretch in reversed(stretches) if reverse else stretches:
+        size, running = stretch.shape[1], state[0].shape[0]
         if size < running:  # the shortest sequences end
             state, ended = zip(*(x.split([size, running - size]) for x in state))
             finished.append(ended)
         elif size > running:  # in reverse, they begin
             state = tuple(ops.cat([x, start[running:size]]) for x, start in zip(state, initial))
-        state = cell.step(now, weights.weight_hh, weights.bias_hh, *state)
-        if weights.weight_hr is not None:
-            state = linear(state[0], weights.weight_hr), *state[1:]
-        outputs.append(state[0])
+        output, state = _recurrence(mode, reverse, stretch, *recurrent, *state)
+        outputs.append(output)
     if finished:
         state = tuple(ops.cat(parts) for parts in zip(state, *reversed(finished)))
-    join = ops.stack if batch_sizes is None else ops.cat
-    return join(outputs[::-1] if reverse else outputs), state
+    outputs = outputs[::-1] if reverse else outputs
+    return ops.cat(outputs) if batch_sizes is None else ops.cat(outputs, 1).squeeze(0), state
+
+
+@fused
+def _recurrence(
+    mode: str,
+    reverse: bool,
+    gates: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    projection: Tensor | None,
+    *state: Tensor,
+) -> tuple[Tensor, State]:
+    order, outputs = -1 if reverse else 1, []
+    for now in gates.unbind()[::order]:
+        state = CELLS[mode].step(now, weight, bias, *state)
+        if projection is not None:
+            state = linear(state[0], projection), *state[1:]
+        outputs.append(state[0])
+    return ops.stack(outputs[::order]), state

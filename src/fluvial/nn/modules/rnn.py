@@ -188,9 +188,7 @@ class RNNBase(_Recurrent):
             x, outputs = F.dropout(x, self.dropout, self.training and layer > 0), []
             for suffix in self._directions:
                 weights: Any = (getattr(self, f"{name}_l{layer}{suffix}", None) for name in Weights._fields)
-                output, final = run_layer(
-                    CELLS[self.mode], Weights(*weights), x, batch_sizes, next(starts), bool(suffix)
-                )
+                output, final = run_layer(self.mode, Weights(*weights), x, batch_sizes, next(starts), bool(suffix))
                 outputs.append(output)
                 finals.append(final)
             x = ops.cat(outputs, -1) if self.bidirectional else outputs[0]

@@ -91,8 +91,9 @@ class Embedding(_Table):
         sparse: bool = False,
     ) -> Self:
         """An embedding with this matrix as its weight."""
+        count, width = _sizes_of(embeddings)
         options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        return cls(*_sizes_of(embeddings), *options, _weight=embeddings, _freeze=freeze)
+        return cls(count, width, *options, _weight=embeddings, _freeze=freeze)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.embedding(
@@ -142,8 +143,9 @@ class EmbeddingBag(_Table):
         padding_idx: int | None = None,
     ) -> Self:
         """Bags of the rows of this matrix."""
+        count, width = _sizes_of(embeddings)
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
-        bags = cls(*_sizes_of(embeddings), *options, embeddings, include_last_offset, padding_idx)
+        bags = cls(count, width, *options, embeddings, include_last_offset, padding_idx)
         bags.weight.requires_grad_(not freeze)
         return bags
 

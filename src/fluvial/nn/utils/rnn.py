@@ -42,7 +42,9 @@ class PackedSequence(_Fields):
         unsorted_indices: Tensor | None = None,
     ) -> Self:
         if batch_sizes is None:  # code that maps over containers passes all the fields as one
-            return super().__new__(cls, *(*data, None, None)[:4])
+            data, batch_sizes, sorted_indices, unsorted_indices = (*data, None, None)[:4]
+        if not isinstance(batch_sizes, Tensor):
+            raise TypeError(f"PackedSequence: batch_sizes must be a tensor, but got {type(batch_sizes).__name__}.")
         if unsorted_indices is None:
             unsorted_indices = invert_permutation(sorted_indices)
         return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
