@@ -206,3 +206,14 @@ def test_assert_close_judges_as_pytorch_does(case):
             return type(error)
 
     assert verdict(flow) is verdict(torch)
+
+
+@both
+@pytest.mark.filterwarnings("ignore")
+def test_spellings_that_older_programs_use(library):
+    x, size = library.ones(1), library.Size([2])
+    assert x.clone().add_(2, x).addcmul_(3, x, x).sub(0.5, x).item() == 5.5
+    assert library.where(library.ByteTensor([1, 0]), 1, 2).tolist() == [1, 2]
+    assert type((1,) + size) is type(size * 2) is library.Size
+    assert library.float64.to_complex().to_real() is library.float64
+    assert isinstance(x, library.autograd.Variable) and library.compile(abs, disable=True, mode="default")(-x) == 1

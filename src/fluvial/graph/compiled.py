@@ -16,6 +16,7 @@ from fluvial.nn import Module
 from fluvial.nn.modules.changes import watch
 
 _LABEL = "Compiled"
+_MODES = None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
 
 
 def recorded(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -88,7 +89,16 @@ for _name in {*_METHODS, "__setattr__", "__delattr__", "__getitem__", "__len__"}
     setattr(CompiledModule, _name, _delegate(_name))
 
 
-def compile(model: Callable[..., Any] | None = None, *, static: bool = False) -> Any:
+def compile(
+    model: Callable[..., Any] | None = None,
+    *,
+    static: bool = False,
+    disable: bool = False,
+    # PyTorch's hints. There are no graph breaks to forbid, every size is dynamic, and there is nothing to tune.
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    mode: str | None = None,
+) -> Any:
     """Fuse the tensor work of a function or module, forward and backward. It works as a decorator too.
 
     By default its Python runs on every call, so it gives eager's results whatever that does. With `static=True` its
@@ -98,9 +108,13 @@ def compile(model: Callable[..., Any] | None = None, *, static: bool = False) ->
     >>> compile(lambda x: (x * 2).sum() if x[0] > 0 else x)(flow.ones(3))
     tensor(6.)
     """
+    if mode not in _MODES:
+        raise RuntimeError(f"compile: mode must be one of {list(_MODES)}, but got {mode!r}.")
     if model is None:
-        return functools.partial(compile, static=static)
+        return functools.partial(compile, static=static, disable=disable)
     if not callable(model):
         raise TypeError(f"compile: expected a function or a module, but got {type(model).__name__}.")
+    if disable:
+        return model
     compiler = replayed if static else recorded
     return CompiledModule(model, compiler) if isinstance(model, Module) else compiler(model)

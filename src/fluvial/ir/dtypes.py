@@ -34,6 +34,16 @@ class dtype:
         self.is_signed = kind is not Kind.BOOL and not name.startswith("uint")
         BY_NAME[name] = BY_NUMPY[self._numpy] = self
 
+    def to_real(self) -> dtype:
+        """The dtype of each part of a complex number. Any other is returned as it is."""
+        return real_part(self)
+
+    def to_complex(self) -> dtype:
+        """The complex dtype whose parts hold this floating-point one."""
+        if not is_inexact(self):
+            raise RuntimeError(f"to_complex: {self} has no complex counterpart. Convert to a floating-point dtype.")
+        return complex128 if real_part(self) is float64 else complex64
+
     def __repr__(self) -> str:
         return f"fluvial.{self._name}"
 

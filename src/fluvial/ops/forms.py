@@ -79,6 +79,24 @@ def _store(out: Tensor, result: Tensor) -> Tensor:
     return write_result(out, result)
 
 
+def scale_may_lead(keyword: str, operands: int) -> Callable[[F], F]:
+    """Accept the old order of arguments, as in `x.add_(alpha, other)`, which many optimizers still use."""
+
+    def decorate(function: F) -> F:
+        def reordering(*args: Any, **kwargs: Any) -> Any:
+            if len(args) == operands + 1 and keyword not in kwargs:
+                args, kwargs[keyword] = (args[0], *args[2:]), args[1]
+            try:
+                return function(*args, **kwargs)
+            except Exception as fault:
+                explain(fault, function, args, kwargs)
+                raise
+
+        return cast(F, wrapping(reordering, function))
+
+    return decorate
+
+
 def op(function: F) -> F:
     """A function that is a method too, and takes `out=`."""
     function = with_numpy_names(function)

@@ -162,7 +162,7 @@ def where(condition: Tensor, input: Tensor | complex | None = None, other: Tenso
     """
     if input is None and other is None:
         return truth(condition).nonzero(as_tuple=True)
-    result = choose(condition, input, other)
+    result = choose(truth(condition) if tensor_argument(condition).dtype is dtypes.uint8 else condition, input, other)
     for value in input, other:
         if type(value) is int:
             checked_fill(value, result.dtype)

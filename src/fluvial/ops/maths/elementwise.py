@@ -10,7 +10,7 @@ from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
 from fluvial.ops.data import result_type, tensor
-from fluvial.ops.forms import op, pointwise, synonym, unary_op, with_out
+from fluvial.ops.forms import op, pointwise, scale_may_lead, synonym, unary_op, with_out
 from fluvial.ops.maths.arguments import operands
 from fluvial.primitives import arithmetic, division, transcendental
 from fluvial.primitives.logic import choose
@@ -60,6 +60,7 @@ def _scaled(other: Tensor, alpha: Any, input: Tensor) -> Tensor:
 
 
 @pointwise(arithmetic.add)
+@scale_may_lead("alpha", 2)
 def add(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1) -> Tensor:
     """`input + alpha * other`.
 
@@ -71,6 +72,7 @@ def add(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1)
 
 
 @pointwise(arithmetic.subtract)
+@scale_may_lead("alpha", 2)
 def sub(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1) -> Tensor:
     """`input - alpha * other`.
 
@@ -282,6 +284,7 @@ def _first_factor(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: comple
 
 
 @pointwise()
+@scale_may_lead("value", 3)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`.
 
@@ -292,6 +295,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex =
 
 
 @pointwise()
+@scale_may_lead("value", 3)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`.
 
