@@ -1,4 +1,6 @@
 """Linear algebra, on matrices or batches of them."""
 
+from fluvial.core.namespaces import publish as _publish
 from fluvial.ops.linalg import *  # noqa: F403
-from fluvial.ops.linalg import __all__ as __all__
+
+_publish(globals())

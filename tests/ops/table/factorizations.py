@@ -14,7 +14,8 @@ class Factoring(Op):
         function = super().function(library)
 
         def suited(a, *args, **kwargs):
-            is_square = a.ndim > 1 and a.shape[-2] == a.shape[-1] and (a.is_floating_point() or a.is_complex())
+            is_matrix = getattr(a, "ndim", 0) > 1 and (a.is_floating_point() or a.is_complex())
+            is_square = is_matrix and a.shape[-2] == a.shape[-1]
             results = function(self.prepares(a) if is_square else a, *args, **kwargs)
             return results if "out" in kwargs else self.keeps(results)
 

@@ -159,6 +159,7 @@ def triangular_solve(
 
 
 @op
+@autocast_float32
 def lu(input: Tensor, pivot: bool = True, get_infos: bool = False) -> pivoted.LuFactorResult | pivoted.LuFactorExResult:
     """`linalg.lu_factor_ex`, whose `info` is left out unless asked for.
 

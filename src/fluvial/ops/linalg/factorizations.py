@@ -91,9 +91,8 @@ def eigh(input: Tensor, UPLO: str = "L") -> EigResult:
 
     Only the triangle `UPLO` is read. Derivatives take the matrix to stay Hermitian, so the gradient fills both.
 
-    Where eigenvalues are exactly equal, derivatives stay finite by leaving out how their vectors turn into each other.
-    The gradient of the values, or of their whole subspace, is still right. That of a matrix function such as a square
-    root, and second derivatives of the values, then lack a term.
+    The vectors of exactly equal eigenvalues may turn freely, so a derivative through them is NaN or infinite. The
+    gradient of the values alone is still right.
 
     >>> eigh(flow.tensor([[2.0, 99.0], [1.0, 2.0]])).eigenvalues
     tensor([1., 3.])

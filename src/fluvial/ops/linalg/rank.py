@@ -126,13 +126,12 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
     own = tuple(slice(size) for size in input.shape[:-2])
     rank, values = rank[own], values.detach()[own]
     has_values = driver in ("gelsd", "gelss")
-    residuals = values.new_empty(0)
-    if rows > columns and (driver == "gels" or (has_values and (rank == columns).all())):
-        misses = A @ X - B
-        residuals = real(misses * misses.conj()).sum(-2)
+    has_residuals = rows > columns and (driver == "gels" or (has_values and (rank == columns).all()))
+    misses = A @ X - B if has_residuals else X[..., :0]
+    residuals = real(misses * misses.conj()).sum(-2)
     return LstsqResult(
         X.squeeze(-1) if is_vector else X,
-        residuals,
+        residuals if has_residuals else residuals.flatten(),
         rank.new_empty(0) if driver == "gels" else rank,
         values if has_values else values.new_empty(0),
     )

@@ -92,8 +92,12 @@ def whole_numbers(like: Meta, *sizes: int) -> Meta:
     return like.fresh((*like.shape[:-2], *sizes), dtypes.int32)
 
 
+def conjugated(x: Tensor) -> Tensor:
+    return conjugate(x) if x.dtype.is_complex else x
+
+
 def adjoint(x: Tensor) -> Tensor:
-    return conjugate(x).mT if x.dtype.is_complex else x.mT
+    return conjugated(x).mT
 
 
 def skew(x: Tensor) -> Tensor:

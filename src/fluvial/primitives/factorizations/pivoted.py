@@ -10,9 +10,15 @@ from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call, Labels
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
-from fluvial.primitives.arithmetic import conjugate
 from fluvial.primitives.diagonals import heights
-from fluvial.primitives.factorizations.base import Factorization, matrices, matrix_sizes, square_size, whole_numbers
+from fluvial.primitives.factorizations.base import (
+    Factorization,
+    conjugated,
+    matrices,
+    matrix_sizes,
+    square_size,
+    whole_numbers,
+)
 from fluvial.primitives.factorizations.triangular import solve_triangular
 from fluvial.primitives.indexing import picked
 from fluvial.primitives.joining import embed, labels_except
@@ -116,8 +122,8 @@ class LdlSolve(Factorization):
         raise _no_derivative()
 
     def vjp_b(self, grad: Tensor, factors: Tensor, pivots: Tensor, hermitian: bool) -> Tensor:
-        is_conjugated = hermitian and grad.dtype.is_complex  # which transposes a Hermitian matrix
-        return ldl_solve(conjugate(factors) if is_conjugated else factors, pivots, grad, attributes=(hermitian,))
+        transposed = conjugated(factors) if hermitian else factors
+        return ldl_solve(transposed, pivots, grad, attributes=(hermitian,))
 
 
 row_order, lu_factor, zero_pivot, ldl_factor, ldl_solve = RowOrder(), LuFactor(), ZeroPivot(), LdlFactor(), LdlSolve()

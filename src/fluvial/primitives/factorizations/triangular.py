@@ -9,12 +9,12 @@ from fluvial.core.errors import error
 from fluvial.core.meta import Meta
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
-from fluvial.primitives.arithmetic import conjugate
 from fluvial.primitives.creation import copy_of, indices_along
 from fluvial.primitives.diagonals import diagonal, heights
 from fluvial.primitives.factorizations.base import (
     Factorization,
     adjoint,
+    conjugated,
     matrices,
     matrix_sizes,
     skew,
@@ -167,12 +167,12 @@ class Reflections(Factorization):
         scales = diagonal(a, attributes=(0,)).unsqueeze(-2) * 0
         for step in range(scales.shape[-1]):
             head, tail = a[..., step, step, None, None], choose(rows > step, a[..., step, None], 0)
-            rest = sum_over(copy_of(tail * conjugate(tail), real), (-2,), keepdim=True)
-            is_done = (rest == 0) & (head == conjugate(head))
-            length = choose(is_done, 1, rest + copy_of(head * conjugate(head), real)) ** 0.5
+            rest = sum_over(copy_of(tail * conjugated(tail), real), (-2,), keepdim=True)
+            is_done = (rest == 0) & (head == conjugated(head))
+            length = choose(is_done, 1, rest + copy_of(head * conjugated(head), real)) ** 0.5
             target = choose(copy_of(head, real) < 0, length, -length)
             scale, vector = choose(is_done, 0, 1 - head / target), choose(rows == step, 1, tail / (head - target))
-            a = choose(columns < step, a, a - conjugate(scale) * vector * (adjoint(vector) @ a))
+            a = choose(columns < step, a, a - conjugated(scale) * vector * (adjoint(vector) @ a))
             a = choose((columns == step) & (rows > step), vector, a)
             scales = choose(indices_along(scales, -1) == step, scale, scales)
         return a, scales.squeeze(-2)
