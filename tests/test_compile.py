@@ -34,9 +34,9 @@ def launches(monkeypatch):
     """The number of kernels in each program compiled from now on."""
     counts, link = [], program.link
 
-    def counting(steps, buffers):
+    def counting(steps, buffers, labels):
         counts.append(sum(step.tasks > 0 for step in steps))
-        return link(steps, buffers)
+        return link(steps, buffers, labels)
 
     monkeypatch.setattr(program, "link", counting)
     return counts

@@ -1,6 +1,6 @@
 """Mixed precision."""
 
 from fluvial.amp.casting import autocast, custom_bwd, custom_fwd, is_autocast_available
-from fluvial.amp.scaling import GradScaler
+from fluvial.amp.scaling import GradScaler, StaticGradScaler
 
-__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
+__all__ = ["GradScaler", "StaticGradScaler", "autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]

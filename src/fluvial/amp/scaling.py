@@ -41,15 +41,14 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        if Device(device).type == "cuda" and enabled:
-            warnings.warn("GradScaler is off, since CUDA is not available. Pass device='cpu'.", stacklevel=2)
-            enabled = False
         if enabled and not (init_scale > 0 and growth_factor > 1 > backoff_factor > 0):
             raise ValueError(
                 "GradScaler: expected init_scale > 0 and growth_factor > 1 > backoff_factor > 0, but got"
                 f" {init_scale}, {growth_factor} and {backoff_factor}."
             )
-        self._enabled, self._scale, self._growth_tracker = enabled, float(init_scale), 0
+        # A graph uses the scaler whatever its device, since OneFlow's has none.
+        self._is_wanted, self._enabled = enabled, enabled and Device(device).type != "cuda"
+        self._scale, self._growth_tracker = float(init_scale), 0
         self._growth_factor, self._backoff_factor = growth_factor, backoff_factor
         self._growth_interval = growth_interval
         self._are_finite: dict[Optimizer, bool] = {}  # for each that has been unscaled since `update`
@@ -58,6 +57,8 @@ class GradScaler:
     def scale(self, outputs: Any) -> Any:
         """A tensor, or each of several, times the scale."""
         if not self._enabled:
+            if self._is_wanted:
+                warnings.warn("GradScaler is off, since CUDA is not available. Pass device='cpu'.", stacklevel=2)
             return outputs
         if isinstance(outputs, Tensor):
             widened = outputs if outputs.ndim else outputs.to(dtypes.widened(outputs.dtype))
@@ -103,14 +104,17 @@ class GradScaler:
             self._scale = float(new_scale)
         elif not self._are_finite:
             raise RuntimeError("GradScaler.update: no gradients have been checked. Call `step` first.")
-        elif not all(self._are_finite.values()):
-            self._scale, self._growth_tracker = self._scale * self._backoff_factor, 0
         else:
-            self._growth_tracker += 1
-            if self._growth_tracker >= self._growth_interval:
-                grown, self._growth_tracker = self._scale * self._growth_factor, 0
-                self._scale = grown if grown <= _LARGEST_SCALE else self._scale
+            self._adjust(all(self._are_finite.values()))
         self._are_finite, self._stepped = {}, set()
+
+    def _adjust(self, was_finite: bool, least: float = 0) -> None:
+        self._growth_tracker += 1
+        if not was_finite:
+            self._scale, self._growth_tracker = max(self._scale * self._backoff_factor, least), 0
+        elif self._growth_tracker >= self._growth_interval:
+            grown, self._growth_tracker = self._scale * self._growth_factor, 0
+            self._scale = grown if grown <= _LARGEST_SCALE else self._scale
 
     def is_enabled(self) -> bool:
         return self._enabled
@@ -145,3 +149,19 @@ class GradScaler:
         if missing := [key for key in self.state_dict() if key not in state_dict]:
             raise RuntimeError(f"GradScaler.load_state_dict: {missing} are missing. Was it saved by a disabled scaler?")
         vars(self).update({f"_{key.lstrip('_')}": state_dict[key] for key in self.state_dict()})
+
+
+class StaticGradScaler:
+    """A fixed scale for the loss, for `nn.Graph.set_grad_scaler`. No step is skipped.
+
+    >>> StaticGradScaler(1024).get_scale()
+    1024.0
+    """
+
+    def __init__(self, scale_factor: float) -> None:
+        if not 0 < scale_factor <= _LARGEST_SCALE:
+            raise ValueError(f"StaticGradScaler: scale_factor must be positive and finite, but got {scale_factor}.")
+        self._scale = float(scale_factor)
+
+    def get_scale(self) -> float:
+        return self._scale

@@ -11,6 +11,7 @@ from fluvial.autograd.modes import set_grad_enabled
 from fluvial.autograd.nodes import Leaf, Node
 from fluvial.autograd.retention import accumulate, is_retaining
 from fluvial.core.dispatch import refresh
+from fluvial.core.host import run_time_input
 from fluvial.core.level import constant_beside
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias, operand
@@ -152,6 +153,8 @@ def backward(
     retain = create_graph if retain_graph is None else retain_graph
     with set_grad_enabled(bool(create_graph)):
         seeds = _seeds("backward", tensors, grad_tensors)
+        if state.loss_scale is not None:
+            seeds = [seed * run_time_input(state.loss_scale) for seed in seeds]
         found = run_engine(zip(_nodes(tensors), seeds), list(owners) or None, create_graph, retain)
         for node in list(found):
             owner = node.owner() if isinstance(node, Leaf) else owners[node]

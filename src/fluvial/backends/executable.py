@@ -8,28 +8,32 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fluvial.backends import timeline
 from fluvial.backends.allocator import allocate
 from fluvial.backends.arena import place_temporaries
 from fluvial.backends.llvm.launcher import as_builtin
+from fluvial.backends.timeline import Label
 from fluvial.ir.steps import HostCall, Launch, Operand, Step, Temporary
 
 Executable: TypeAlias = Callable[..., None]
 
 
-def link(steps: Sequence[Step], buffers: int) -> Executable:
+def link(steps: Sequence[Step], buffers: int, labels: Sequence[Label] = (Label(),)) -> Executable:
     """A function of `buffers` arguments, which `Operand.buffer` numbers.
 
     Each is a contiguous NumPy array, or a Python float or int that stands for one float64 or int64. Nothing checks
-    their sizes: the caller passes buffers of the layouts that the steps were planned for.
+    their sizes: the caller passes buffers of the layouts that the steps were planned for. `labels` has what a profile
+    shows for each step, or one for all.
     """
     places, arena_bytes = place_temporaries(steps)
     parts: list[Executable] = []
-    for is_native, run in itertools.groupby(steps, lambda step: isinstance(step, Launch)):
+    labelled = zip(steps, itertools.cycle(labels))
+    for is_native, run in itertools.groupby(labelled, lambda entry: isinstance(entry[0], Launch)):
         group: list[Any] = list(run)
         if is_native:
             parts.append(as_builtin(group, buffers + bool(places), places))
         else:
-            parts += (_on_host(step, places) for step in group)
+            parts += (_on_host(step, label, places) for step, label in group)
     if len(parts) == 1 and not places:
         return parts[0]
 
@@ -42,7 +46,7 @@ def link(steps: Sequence[Step], buffers: int) -> Executable:
     return execute
 
 
-def _on_host(step: HostCall, places: Mapping[Temporary, int]) -> Executable:
+def _on_host(step: HostCall, label: Label, places: Mapping[Temporary, int]) -> Executable:
     def array(operand: Operand, args: Sequence[Any]) -> np.ndarray:
         buffer, dtype, shape, strides, offset = operand
         if 0 in shape:
@@ -52,8 +56,13 @@ def _on_host(step: HostCall, places: Mapping[Temporary, int]) -> Executable:
         byte_strides = [stride * dtype.itemsize for stride in strides]
         return np.ndarray(shape, dtype._numpy, np.asarray(args[buffer]), offset, byte_strides)
 
+    part = timeline.Part([(step, label)])
+
     def execute(*args: Any) -> None:
+        started = timeline.is_on() and timeline.now()
         with np.errstate(all="ignore"):
             step.function(*(array(operand, args) for operand in step.operands))
+        if started:
+            timeline.note_host_step(part, started)
 
     return execute

@@ -9,9 +9,11 @@ import numpy as np
 
 from fluvial.backends.allocator import allocate
 from fluvial.backends.executable import Executable, link
+from fluvial.backends.timeline import Label
 from fluvial.compiler.fusion import fuse, stored_buffers, unfused
 from fluvial.compiler.graph import Entry, Graph, Node
 from fluvial.core.device import CPU, backend_of
+from fluvial.core.primitive import label_of
 from fluvial.ir.steps import Step, Temporary
 
 
@@ -65,11 +67,16 @@ def compile_program(
         return call.primitive.plan(call, results, operands)
 
     steps: list[Step] = []
+    labels: list[Label] = []
+    order = {node: number for number, node in enumerate(graph.nodes)}
     for group in groups:
         if group.loops is None or len(group.nodes) == 1:
             steps += plan_alone(group.nodes[0])
         else:
             steps += backend_of(CPU).loops(group.loops.as_nest(stored, locate))
+        labels += [label_of([node.call for node in sorted(group.nodes, key=order.__getitem__)])] * (
+            len(steps) - len(labels)
+        )
     written = list(dict.fromkeys(buffer for buffer in graph.buffers.values() if buffer in lows))
-    execute = link(steps, len(lows) + len(graph.outputs))
+    execute = link(steps, len(lows) + len(graph.outputs), labels)
     return Program(execute, list(lows.items()), written, outputs, [graph.nbytes[value] for value in graph.outputs])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from fluvial.backends.executable import Executable, link
+from fluvial.backends.timeline import Label as StepLabel
 from fluvial.core.caches import PlanCache
 from fluvial.core.device import CPU, backend_of
 from fluvial.core.errors import error
@@ -144,9 +145,14 @@ class Call:
     def _plan_and_execute(self, *buffers: Any) -> None:
         arrays = [meta.operand(number) for number, meta in enumerate(self.operands + self.results)]
         count = len(self.operands)
-        self.execute = link(self.primitive.plan(self, arrays[count:], arrays[:count]), len(arrays))
+        self.execute = link(self.primitive.plan(self, arrays[count:], arrays[:count]), len(arrays), [label_of([self])])
         self.execute(*buffers)
 
     def __repr__(self) -> str:
         arguments = [*map(repr, self.operands), *(f"{name}={value}" for name, value in self.named.items())]
         return f"{self.primitive.name}({', '.join(arguments)})"
+
+
+def label_of(calls: Sequence[Call]) -> StepLabel:
+    """What a profile shows for the kernels that make these calls."""
+    return StepLabel(tuple([call.primitive.name for call in calls]), tuple([meta.shape for meta in calls[0].operands]))

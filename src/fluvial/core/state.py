@@ -26,6 +26,7 @@ class _State(threading.local):
     default_device: Device | None = None  # where factories make tensors; None is the CPU
     outer_devices: tuple[Device | None, ...] = ()  # to go back to, as `with device` blocks end
     asks_subclasses: bool = True  # whether ops go to their arguments' `__torch_function__`
+    loss_scale: Callable[[], float] | None = None  # in a graph, what `backward` multiplies its gradients by
     transforms: tuple[Level, ...] = ()  # outermost first
 
 

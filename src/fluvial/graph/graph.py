@@ -1,16 +1,29 @@
-"""`nn.Graph`: a whole step of training or inference, as one static plan."""
+"""`nn.Graph`: a whole step of training or inference, as static plans."""
 
 from __future__ import annotations
 
+import contextlib
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from fluvial.autograd.modes import set_grad_enabled
+from fluvial.amp import GradScaler, StaticGradScaler, autocast
+from fluvial.autograd.modes import no_grad, set_grad_enabled
 from fluvial.core import trees
+from fluvial.core.host import depends_on, run_time_input
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
+from fluvial.distributed import env
+from fluvial.graph import micro_batches
 from fluvial.graph.compiled import replayed
-from fluvial.nn import Module
+from fluvial.graph.config import GraphConfig
+from fluvial.nn import Module, ModuleDict
+from fluvial.nn.utils import clip_grad_norm_
 from fluvial.optim import Optimizer
+from fluvial.profiler import profile
+
+_PLANS = "_whole_step", "_gradients", "_unscale", "_update"
+_SIGNATURES_SHOWN = 8
 
 
 class Graph:
@@ -35,23 +48,71 @@ class Graph:
     """
 
     def __init__(self) -> None:
+        self.config = GraphConfig()
         self._optimizers: list[tuple[Optimizer, Any]] = []
-        self._is_compiled = False
-        self._step = replayed(self._run_step)
+        self._scaler: GradScaler | StaticGradScaler | None = None
+        self._signatures: OrderedDict[str, None] = OrderedDict()  # the latest that `build` was traced for
+        self._debug_level = -1
+        self._forget_plans()
+
+    def _forget_plans(self) -> None:
+        vars(self).update({name: replayed(getattr(self, f"_run{name}")) for name in _PLANS})
 
     def build(self, *args: Any, **kwargs: Any) -> Any:
         """The step. It runs once for each signature of its arguments, on tensors whose values cannot be read."""
         raise NotImplementedError(f"{self.name} has no `build` method. Define one that runs the step.")
 
+    @staticmethod
+    def trace(func: Callable[..., Any]) -> Graph:
+        """A graph whose `build` is `func`.
+
+        >>> Graph.trace(flow.neg)(flow.ones(1))
+        tensor([-1.])
+        """
+        return type(getattr(func, "__name__", "Graph"), (Graph,), {"build": staticmethod(func)})()
+
+    @staticmethod
+    def with_dynamic_input_shape(*, size: int = 10, enable_shared: bool = True) -> Callable[[Any], Any]:
+        """OneFlow's decorator for `__init__`. Every graph takes new shapes here, so it has nothing to do."""
+        return lambda init: init
+
+    # Setting up
+
     def add_optimizer(self, optim: Optimizer, *, lr_sch: Any = None) -> None:
-        """Update `optim`'s parameters at the end of each call, and then step its scheduler `lr_sch`."""
+        """Update `optim`'s parameters at the end of each call, and then step its scheduler `lr_sch`.
+
+        A parameter group with `clip_grad_max_norm`, and perhaps `clip_grad_norm_type`, is clipped first.
+        """
         if not isinstance(optim, Optimizer):
             raise TypeError(f"add_optimizer: expected an optimizer, but got {type(optim).__name__}.")
         if lr_sch is not None and getattr(lr_sch, "optimizer", None) is not optim:
             raise ValueError("add_optimizer: `lr_sch` must be a scheduler of `optim`.")
-        if self._is_compiled:
-            raise RuntimeError("add_optimizer: the graph has already been called. Add optimizers in `__init__`.")
+        self.config._check_open("add_optimizer")
         self._optimizers.append((optim, lr_sch))
+
+    def set_grad_scaler(self, grad_scaler: GradScaler | StaticGradScaler | None = None) -> None:
+        """Scale what `backward` starts from. With a `GradScaler`, a step whose gradients overflow is skipped."""
+        if not isinstance(grad_scaler, GradScaler | StaticGradScaler | None):
+            raise TypeError(f"set_grad_scaler: expected one of fluvial.amp's scalers, but got {grad_scaler!r}.")
+        self.config._check_open("set_grad_scaler")
+        if isinstance(grad_scaler, GradScaler):
+            grad_scaler._enabled = grad_scaler._is_wanted
+        self._scaler = grad_scaler if getattr(grad_scaler, "_enabled", True) else None
+
+    def debug(self, v_level: int = -1, *, ranks: int | list[int] | None = None) -> None:
+        """Print each new signature; from level 1 its kernels, and from 2 their code. `ranks=-1` is every rank."""
+        is_chosen = ranks == -1 or env.get_rank() in (ranks if isinstance(ranks, list) else [ranks or 0])
+        self._debug_level = v_level if is_chosen else -1
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Tensor | Optimizer):
+            way_out = "Put it in a module" if isinstance(value, Tensor) else "Use `add_optimizer`"
+            raise AttributeError(f"{self.name}: {type(value).__name__} {name!r} cannot be an attribute. {way_out}.")
+        if isinstance(value, Module) and "config" not in vars(self):
+            raise AttributeError(f"{self.name}: call `super().__init__()` before assigning the module {name!r}.")
+        if isinstance(value, Module):  # plans that were traced through another module no longer hold
+            self._forget_plans()
+        super().__setattr__(name, value)
 
     @property
     def name(self) -> str:
@@ -64,45 +125,163 @@ class Graph:
 
     @property
     def is_compiled(self) -> bool:
-        return self._is_compiled
+        return self.config._is_fixed
 
-    def _run_step(self, *args: Any, **kwargs: Any) -> Any:
-        result = self.build(*args, **kwargs)
-        for optimizer, _ in self._optimizers:
-            if all(p.grad is None for group in optimizer.param_groups for p in group["params"]):
-                raise RuntimeError(f"{self.name}: an optimizer got no gradients. Call `loss.backward()` in `build`.")
-            optimizer.step()
-        self._clear_gradients()
-        return trees.map_leaves(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, result)
-
-    def _clear_gradients(self) -> None:
-        for optimizer, _ in self._optimizers:
-            optimizer.zero_grad()
+    # Running
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if state.recorder is not None:
             raise RuntimeError(f"{self.name}: a graph cannot run inside another, or in `compile`. Call its modules.")
         self._clear_gradients()
-        with set_grad_enabled(self.training):
-            result = self._step(*args, **kwargs)
-        self._is_compiled = True
+        with set_grad_enabled(self.training), self._reporting():
+            result = self._step(args, kwargs)
+        self.config._is_fixed = True
         for _, scheduler in self._optimizers:
             if scheduler is not None:
                 scheduler.step()
         return result
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Tensor | Optimizer):
-            way_out = "Put it in a module" if isinstance(value, Tensor) else "Use `add_optimizer`"
-            raise AttributeError(f"{self.name}: {type(value).__name__} {name!r} cannot be an attribute. {way_out}.")
-        if isinstance(value, Module) and "_step" not in self.__dict__:
-            raise AttributeError(f"{self.name}: call `super().__init__()` before assigning the module {name!r}.")
-        if isinstance(value, Module):  # plans that were traced through another module no longer hold
-            self._step = replayed(self._run_step)
-        super().__setattr__(name, value)
+    def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """One plan, unless Python has to loop over micro-batches, or to decide whether to update."""
+        count, plans = self.config._accumulation_steps, vars(self)
+        if count == 1 and not (self.training and isinstance(self._scaler, GradScaler)):
+            return plans["_whole_step"](*args, **kwargs)
+        parts = [(args, kwargs)] if count == 1 else micro_batches.split((args, kwargs), count, self.name)
+        results = [plans["_gradients"](*args, **kwargs) for args, kwargs in parts]
+        is_finite = all(plans["_unscale"]())
+        if is_finite:
+            plans["_update"]()
+        self._clear_gradients()
+        if self.training and isinstance(self._scaler, GradScaler):
+            self._scaler._adjust(is_finite, least=1)
+        return results[0] if count == 1 else micro_batches.joined(results)
+
+    def _run_whole_step(self, *args: Any, **kwargs: Any) -> Any:
+        result = self._run_gradients(*args, **kwargs)
+        self._run_unscale()
+        self._run_update()
+        return result
+
+    def _run_gradients(self, *args: Any, **kwargs: Any) -> Any:
+        dtype = self.config._amp_dtype
+        outer, state.loss_scale = state.loss_scale, self._scaler and self._scaler.get_scale
+        try:
+            with autocast("cpu", dtype) if dtype else contextlib.nullcontext():
+                result = self.build(*args, **kwargs)
+        finally:
+            state.loss_scale = outer
+        self._note_signature((*args, *kwargs.values()), result)
+        return trees.map_leaves(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, result)
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer, _ in self._optimizers for group in optimizer.param_groups]
+
+    def _run_unscale(self) -> list[Tensor]:
+        """Returns whether each gradient is finite, if that matters."""
+        scaler, count = self._scaler, self.config._accumulation_steps
+        if scaler is None and count == 1:
+            return []
+        factor = run_time_input(lambda: 1 / (count * (scaler.get_scale() if scaler else 1)))
+        depends_on(lambda: [id(p) for group in self._groups() for p in group["params"]])
+        with no_grad():
+            grads = [p.grad for group in self._groups() for p in group["params"] if p.grad is not None]
+            for grad in grads:
+                grad.mul_(factor)
+            return [grad.isfinite().all() for grad in grads if isinstance(scaler, GradScaler)]
+
+    def _run_update(self) -> None:
+        def bounds() -> list[tuple[Any, Any]]:
+            return [
+                (group.get("clip_grad_max_norm"), group.get("clip_grad_norm_type", 2.0)) for group in self._groups()
+            ]
+
+        depends_on(bounds)
+        for group, (bound, order) in zip(self._groups(), bounds()):
+            if bound is not None:
+                clip_grad_norm_(group["params"], bound, order)
+        for optimizer, _ in self._optimizers:
+            if all(p.grad is None for group in optimizer.param_groups for p in group["params"]):
+                raise RuntimeError(f"{self.name}: an optimizer got no gradients. Call `loss.backward()` in `build`.")
+            optimizer.step()
+        self._clear_gradients()
+
+    def _clear_gradients(self) -> None:
+        for optimizer, _ in self._optimizers:
+            optimizer.zero_grad()
+
+    # State
+
+    def _modules(self) -> dict[str, Module]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Module)}
+
+    def _trainers(self) -> dict[str, Any]:
+        """All else that has a state dict, under keys that no attribute can have."""
+        found: dict[str, Any] = {"System-GradScaler": self._scaler} if isinstance(self._scaler, GradScaler) else {}
+        for number, (optimizer, scheduler) in enumerate(self._optimizers):
+            found |= {f"System-Optimizer-{number}": optimizer}
+            found |= {} if scheduler is None else {f"System-Scheduler-{number}": scheduler}
+        return found
+
+    def state_dict(self, destination: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Each module's state dict under its attribute's name, and those of the optimizers, schedulers and scaler."""
+        destination = OrderedDict() if destination is None else destination
+        destination.update((key, part.state_dict()) for key, part in (self._modules() | self._trainers()).items())
+        return destination
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+        """Restore `state_dict()`. The optimizers, schedulers and scaler may be left out, and then keep their state."""
+        modules, trainers = self._modules(), self._trainers()
+        missing, unexpected = modules.keys() - state_dict.keys(), state_dict.keys() - modules.keys() - trainers.keys()
+        if strict and (missing or unexpected):
+            raise RuntimeError(
+                f"{self.name}.load_state_dict: {sorted(missing)} are missing, and {sorted(unexpected)} unexpected."
+            )
+        together = ModuleDict({str(number): module for number, module in enumerate(modules.values())})
+        entries = {
+            f"{n}.{key}": value for n, name in enumerate(modules) for key, value in state_dict.get(name, {}).items()
+        }
+        with contextlib.ExitStack() as undo:  # so that a failure leaves all as it was
+            for key in trainers.keys() & state_dict.keys():
+                undo.callback(trainers[key].load_state_dict, trainers[key].state_dict())
+                trainers[key].load_state_dict(state_dict[key])
+            together.load_state_dict(entries, strict)
+            undo.pop_all()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_step"}
+        return {name: value for name, value in vars(self).items() if name not in _PLANS}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes, _step=replayed(self._run_step))
+        vars(self).update(attributes)
+        self._forget_plans()
+
+    # Printing
+
+    def _note_signature(self, inputs: Any, outputs: Any) -> None:
+        self._signatures[f"{_described(inputs)} -> {_described(outputs)}"] = None
+        if len(self._signatures) > _SIGNATURES_SHOWN:
+            self._signatures.popitem(last=False)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        known = list(self._signatures)
+        with profile() if self._debug_level > 0 else contextlib.nullcontext() as taken:
+            yield
+        if self._debug_level >= 0 and (new := [line for line in self._signatures if line not in known]):
+            print(f"{self.name}: traced", *new)
+            if taken is not None:
+                print(taken.listing("llvm" if self._debug_level > 1 else None))
+
+    def __repr__(self) -> str:
+        lines = [repr(self.config), *(f"({name}): {module!r}" for name, module in self._modules().items())]
+        lines += (f"({key}): {type(part).__name__}" for key, part in self._trainers().items())
+        lines += (f"plan: {signature}" for signature in self._signatures)
+        return f"{self.name}(\n  " + "\n".join(lines).replace("\n", "\n  ") + "\n)"
+
+
+def _described(tree: Any) -> str:
+    def shown(leaf: Any) -> str:
+        if not isinstance(leaf, Tensor):
+            return repr(leaf)
+        return f"{leaf._meta} {leaf.sbp} on {leaf.placement}" if leaf.is_global else repr(leaf._meta)
+
+    return f"({', '.join(map(shown, trees.flatten(tree)[0]))})"

@@ -14,7 +14,7 @@ from fluvial.core.errors import error
 from fluvial.core.host import read, share_array
 from fluvial.core.level import constant_beside
 from fluvial.core.meta import Meta, broadcast_shapes
-from fluvial.core.primitive import Call, Labels, Primitive
+from fluvial.core.primitive import Call, Labels, Primitive, label_of
 from fluvial.core.tensor import Tensor, operand
 from fluvial.ir import dtypes
 from fluvial.ir import language as kl
@@ -196,7 +196,8 @@ def scatter_into(primitive: Scatter, x: Tensor, index: Tensor, source: Tensor, d
     call = primitive.call((attributes, x._meta, index._meta, source._meta))
     if "in_place" not in call.memo:
         arrays = [meta.operand(number) for number, meta in enumerate(call.operands)]
-        call.memo["in_place"] = link(primitive.lower_in_place(backend_of(x.device), *arrays, **call.named), 3)
+        steps = primitive.lower_in_place(backend_of(x.device), *arrays, **call.named)
+        call.memo["in_place"] = link(steps, 3, [label_of([call])])
     x._storage.prepare_for_write()
     call.memo["in_place"](x._data, index._data, source._data)
     x._storage.version += 1

@@ -69,6 +69,12 @@ def assembly(function: Function, processor: Processor) -> str:
         return _machine(processor).emit_assembly(optimized(source, processor))
 
 
+def optimized_text(function: Function, processor: Processor) -> str:
+    """The LLVM IR of `function`, as the code generator gets it."""
+    with _lock:
+        return str(optimized(render(function, function.name, processor.triple, _ATTRIBUTES), processor))
+
+
 def optimized(source: str, processor: Processor) -> llvm.ModuleRef:
     machine = _machine(processor)
     module = llvm.parse_assembly(source)

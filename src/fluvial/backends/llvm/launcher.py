@@ -16,6 +16,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from fluvial.backends import timeline
+from fluvial.backends.allocator import OutOfMemoryError
 from fluvial.backends.llvm import jit, pool
 from fluvial.ir import language as kl
 from fluvial.ir.code import Type
@@ -24,7 +26,9 @@ from fluvial.ir.kernel import CULPRIT, FAILED, FIRST_ARGUMENT, flatten, trace_fu
 from fluvial.ir.steps import Launch, Operand, Table, Temporary
 
 # The program's header. Its launches follow, then their tables.
-_LAUNCHES, _BUFFERS, _MOST_WORDS, _IS_LONG, _POOL, _ARRAY_TYPE, _FLOAT_TYPE, _NONE, _HEADER = range(9)
+_LAUNCHES, _BUFFERS, _MOST_WORDS, _IS_LONG, _POOL, _ARRAY_TYPE, _FLOAT_TYPE, _NONE, _TIMELINE, _PART, _HEADER = range(
+    11
+)
 # A launch's header. A pair (value, base) follows for each argument, which the kernel gets as value + bases[base].
 _KERNEL, _TASKS, _SCRATCH, _ARGUMENTS, _LAUNCH_HEADER = range(5)
 _ZERO_BASE, _PROGRAM_BASE, _FIRST_BUFFER_BASE = range(3)
@@ -74,7 +78,9 @@ def _run_program(owner: kl.Pointer, args: kl.Pointer, count: kl.Value) -> None:
         for index in kl.loop(launch[_ARGUMENTS]):
             pair = launch + (_LAUNCH_HEADER + 2 * index)
             words[FIRST_ARGUMENT + index] = pair[0] + bases[pair[1]]
-        pool.run_tasks(kl.Pointer.at(program[_POOL], int64), launch[_KERNEL], words, launch[_TASKS], launch[_SCRATCH])
+        threads = kl.Pointer.at(program[_POOL], int64)
+        with timeline.timing(kl.Pointer.at(program[_TIMELINE], int64), program[_PART], done.value):
+            pool.run_tasks(threads, launch[_KERNEL], words, launch[_TASKS], launch[_SCRATCH])
         cursor.value += _LAUNCH_HEADER + 2 * launch[_ARGUMENTS]
         done.value += 1
     with kl.when(thread.value != 0):
@@ -115,18 +121,21 @@ def _builtin_maker() -> Callable[[tuple[Any, ...]], Callable[..., None]]:
     return lambda owner: new_builtin(ctypes.addressof(definition), owner, None)
 
 
-def _raise(errors: Sequence[Any], launch: int, reason: int, culprit: int) -> NoReturn:
+def _raise(part: Any, launch: int, reason: int, culprit: int) -> NoReturn:
     if reason == pool.OUT_OF_MEMORY:
-        raise RuntimeError(f"not enough memory: a kernel needs {culprit} bytes of scratch. Use smaller tensors.")
-    raise errors[launch](culprit)
+        raise OutOfMemoryError(f"a kernel cannot get {culprit} bytes of scratch memory. Use smaller tensors.")
+    raise part.steps[launch][0].error(culprit)
 
 
-def as_builtin(launches: Sequence[Launch], buffers: int, places: Mapping[Temporary, int]) -> Callable[..., None]:
+def as_builtin(
+    launches: Sequence[tuple[Launch, timeline.Label]], buffers: int, places: Mapping[Temporary, int]
+) -> Callable[..., None]:
     """A function of `buffers` arguments. Temporaries lie at their `places` in the last of them."""
     words = [0, buffers, 0, 0, pool.state_address(), id(np.ndarray), id(float), id(None)]
+    part = timeline.Part([(launch, label) for launch, label in launches if launch.tasks])
+    words += timeline.state.ctypes.data, part.number
     tables: list[tuple[int, Table]] = []
-    errors = []
-    for launch in launches:
+    for launch, _ in launches:
         kernel = jit.kernel_address(launch)
         if not launch.tasks:
             continue
@@ -150,11 +159,10 @@ def as_builtin(launches: Sequence[Launch], buffers: int, places: Mapping[Tempora
                 words += operator.index(arg), _ZERO_BASE  # type: ignore[arg-type]
         words[_LAUNCHES] += 1
         words[_MOST_WORDS] = max(words[_MOST_WORDS], len(args))
-        errors.append(launch.error)
 
     end = len(words)
     for word, table in tables:
         words[word] = 8 * end
         end += len(table.values)
-    program = np.concatenate([np.asarray(part, np.int64) for part in (words, *(table.values for _, table in tables))])
-    return _builtin_maker()((program, functools.partial(_raise, errors)))
+    program = np.concatenate([np.asarray(piece, np.int64) for piece in (words, *(table.values for _, table in tables))])
+    return _builtin_maker()((program, functools.partial(_raise, part)))
