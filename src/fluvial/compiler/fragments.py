@@ -27,7 +27,7 @@ class _PureRecorder(Recorder):
     def forbid_replay(self, *_: Any) -> NoReturn:
         raise Impure
 
-    before_reading = before_producing = note_condition = forbid_replay
+    before_reading = before_producing = note_condition = forbid_replay  # type: ignore[assignment]
 
 
 class Result(NamedTuple):

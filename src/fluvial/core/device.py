@@ -24,8 +24,8 @@ class device:
     __slots__ = ("index", "type")
 
     def __init__(self, type: str | int | device, index: int | None = None) -> None:
-        if isinstance(type, int) and index is None:
-            type, index = "cuda", type
+        if isinstance(type, int):
+            type = f"cuda:{type}"
         if not isinstance(type, str | device):
             raise error(TypeError, f"a device is a string such as 'cpu', but got {type!r}.")
         name, colon, number = str(type).partition(":")

@@ -23,7 +23,7 @@ class GradScaler(amp.GradScaler):
     1.0
     """
 
-    __init__ = functools.partialmethod(amp.GradScaler.__init__, "cuda")  # type: ignore[assignment]
+    __init__ = functools.partialmethod(amp.GradScaler.__init__, "cuda")
 
 
 custom_fwd = functools.partial(amp.custom_fwd, device_type="cuda")

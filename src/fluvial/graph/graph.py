@@ -164,7 +164,7 @@ class Graph:
 
     def _run_gradients(self, *args: Any, **kwargs: Any) -> Any:
         dtype = self.config._amp_dtype
-        outer, state.loss_scale = state.loss_scale, self._scaler and self._scaler.get_scale
+        outer, state.loss_scale = state.loss_scale, None if self._scaler is None else self._scaler.get_scale
         try:
             with autocast("cpu", dtype) if dtype else contextlib.nullcontext():
                 result = self.build(*args, **kwargs)

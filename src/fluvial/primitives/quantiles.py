@@ -29,7 +29,7 @@ class PoissonQuantile(RealPairFunction):
 
 
 class BinomialQuantile(RealPairFunction):
-    operand_names = "share", "count", "probability"
+    operand_names = "share", "count", "probability"  # type: ignore[assignment]
     reference = staticmethod(_from_scipy_stats("binom"))
 
 
@@ -47,7 +47,7 @@ class GammaQuantileSlope(RealPairFunction):
     operand_names = "shape", "share"
 
     @staticmethod
-    def reference(shape: np.ndarray, share: np.ndarray) -> Any:  # type: ignore[override]
+    def reference(shape: np.ndarray, share: np.ndarray) -> Any:
         above, below = (_gamma_quantile(shape * (1 + step), share) for step in (_STEP, -_STEP))
         return (above - below) / (2 * _STEP * shape)
 

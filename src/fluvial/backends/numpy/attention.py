@@ -51,6 +51,7 @@ def attention_grad(
     def compute(dq: np.ndarray, dk: np.ndarray, dv: np.ndarray, *inputs: np.ndarray) -> None:
         grad, q, k, v, out, logsumexp, *masks = map(_widened, inputs)
         weights = _exp_above(_scores(q, k, masks, causal, scale), logsumexp[..., None])
+        weights /= np.maximum(weights.sum(-1, keepdims=True), 1)  # under a huge mask, `logsumexp` has lost the count
         dscores = scale * weights * (grad @ v.mT - (grad * out).sum(-1, keepdims=True))
         dq[...], dk[...], dv[...] = dscores @ k, dscores.mT @ q, weights.mT @ grad
 

@@ -63,7 +63,7 @@ class _NormBase(_AffineNorm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *args: Any) -> None:
         if local_metadata.get("version", 1) < 2 and self.num_batches_tracked is not None:  # from before the counter
             count = self.num_batches_tracked
             state_dict.setdefault(
