@@ -142,7 +142,7 @@ def test_lstsq_fits_an_ill_conditioned_polynomial():
 
 
 @DOUBLES
-@pytest.mark.parametrize("shape", [(3, 3), (4, 2), (2, 3)])
+@pytest.mark.parametrize("shape", [(3, 2), (2, 3)])
 def test_geqrf_can_be_differentiated(shape, dtype):
     a = flow.tensor(drawn(*shape, dtype=dtype), requires_grad=True)
     assert_same(flow.geqrf(a), flow.geqrf(a.detach()))

@@ -5,7 +5,8 @@ COUNTS = exactly([1, 3, 2, 2], "int64")
 
 OPS = [
     Op("einsum", call("bhqd,bhkd->bhqk", x(2, 3, 4, 5), x(2, 3, 2, 5)), call("...ij,jk", x(2, 3, 4), x(4, 2)),
-       call("iji->j", x(3, 2, 3)), call(x(2, 3), [0, 1], x(3, 4), [1, ...], [..., 0]),
+       call("iji->j", x(3, 2, 3)), call("ij->j", x(1, 2)),
+       call(x(2, 3), [0, 1], x(3, 4), [1, ...], [..., 0]),
        bad=[call("ij", x(2)), call("i,i", x(2), x(3)), call("ii", x(2, 3)), call("i->j", x(2)), call("i->ii", x(2)),
             call("i,j", x(2)), call("i.", x(2)), call("i"), call(x(2), [52])]),
     Op("tensordot", call(x(2, 3, 4), x(3, 4, 2)), call(x(2, 3, 4), x(4, 5, 1), ([1, 2], [2, 0])), call(x(2), x(3), 0),

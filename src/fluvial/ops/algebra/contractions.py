@@ -92,7 +92,7 @@ def _cheapest_order(inputs: tuple[str, ...], output: str, shapes: Shapes) -> Seq
     return opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *shapes, shapes=True)[0]
 
 
-def _simplified(term: _Term, output: str, sizes: dict[str, int]) -> _Term:
+def _simplified(term: _Term, kept: str, sizes: dict[str, int]) -> _Term:
     """`term` with each label once, and without the dimensions that only broadcast."""
     x, labels = term
     while len(set(labels)) < len(labels):
@@ -100,7 +100,7 @@ def _simplified(term: _Term, output: str, sizes: dict[str, int]) -> _Term:
         first, second = labels.index(label), labels.rindex(label)
         x = x.diagonal(0, first, second)
         labels = labels[:first] + labels[first + 1 : second] + labels[second + 1 :] + label
-    idle = [one for one, size in zip(labels, x._meta.shape) if size == 1 and (sizes[one] != 1 or one not in output)]
+    idle = [one for one, size in zip(labels, x._meta.shape) if size == 1 and (sizes[one] != 1 or one not in kept)]
     term = _Term(x, labels)
     return _Term(x.squeeze([*map(labels.index, idle)]), term.without(idle)) if idle else term
 
@@ -162,7 +162,8 @@ def einsum(*args: Any) -> Tensor:
     equation, operands = _equation_and_operands(args)
     check_tensors(operands)
     inputs, output, sizes = _parsed(equation, tuple([x._meta.shape for x in operands]))
-    terms = [_simplified(_Term(*pair), output, sizes) for pair in zip(operands, inputs)]
+    kept = output if len(operands) > 1 else inputs[0]  # a lone operand is summed even over size 1, which widens ints
+    terms = [_simplified(_Term(*pair), kept, sizes) for pair in zip(operands, inputs)]
     order: Sequence[Sequence[int]] = [range(len(terms))]
     if len(terms) > 2:
         order = _cheapest_order(tuple(x.labels for x in terms), output, tuple(x.tensor._meta.shape for x in terms))
