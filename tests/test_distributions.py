@@ -211,8 +211,8 @@ def test_masked_categories_keep_everything_finite():
     assert (d.sample((100,)) != 1).all()
 
 
-def test_tiny_concentrations_give_draws_with_finite_densities():
-    for d in D.Gamma(1e-3, 1.0), D.Beta(1e-3, 1e-3), D.Dirichlet(flow.full((3,), 1e-3)):
+def test_extreme_parameters_give_draws_with_finite_densities():
+    for d in D.Gamma(1e-3, 1.0), D.Beta(1e-3, 1e-3), D.Dirichlet(flow.full((3,), 1e-3)), D.Uniform(1e3, 1e3 + 1e-3):
         assert d.log_prob(d.sample((200,))).isfinite().all()
 
 

@@ -22,6 +22,16 @@ CASES = [
     ("Adam", {"weight_decay": 0.1, "maximize": True}),
     ("AdamW", {}),
     ("AdamW", {"weight_decay": 0.3, "amsgrad": True, "maximize": True}),
+    ("Adadelta", {"rho": 0.7, "weight_decay": 0.1, "maximize": True}),
+    ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("Adamax", {"betas": (0.5, 0.8), "weight_decay": 0.1}),
+    ("ASGD", {"lambd": 0.1, "t0": 2, "weight_decay": 0.1}),
+    ("NAdam", {"momentum_decay": 0.5, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"betas": (0.5, 0.99), "weight_decay": 0.1}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("Rprop", {"etas": (0.3, 3), "step_sizes": (0.02, 1)}),
+    ("Adafactor", {"weight_decay": 0.1, "d": 1.5, "maximize": True}),
 ]
 MODES = {"eager": lambda f: f, "compiled": flow.compile, "static": flow.compile(static=True)}
 each_case = pytest.mark.parametrize(("name", "options"), CASES, ids=str)
@@ -80,6 +90,142 @@ def test_double_precision_is_kept(name, options):
     agree(*(Problem(lib, name, options, "float64").run(4) for lib in (flow, torch)), tolerance=1e-12)
 
 
+def carried(value, lib):
+    if isinstance(value, dict):
+        return {key: carried(item, lib) for key, item in value.items()}
+    if isinstance(value, list):
+        return [carried(item, lib) for item in value]
+    return lib.tensor(value.numpy()) if isinstance(value, flow.Tensor | torch.Tensor) else value
+
+
+@each_case
+@pytest.mark.parametrize("libs", [(flow, torch), (torch, flow)], ids=["to_torch", "from_torch"])
+def test_state_moves_between_the_libraries(name, options, libs):
+    source, destination = Problem(libs[0], name, options).run(3), Problem(libs[1], name, options)
+    destination.optimizer.load_state_dict(carried(source.optimizer.state_dict(), libs[1]))
+    for old, new in zip(source.params, destination.params):
+        new.detach().copy_(carried(old.detach(), libs[1]))
+    agree(source.run(3), destination.run(3))
+
+
+@pytest.mark.parametrize("mode", ["eager", "static"])
+@pytest.mark.parametrize(
+    ("shape", "options"), [((6, 3), {}), ((3, 6), {"nesterov": False, "adjust_lr_fn": "match_rms_adamw"})]
+)
+def test_muon(shape, options, mode):
+    def descend(lib, wrap):
+        param = lib.tensor(np.random.default_rng(0).normal(size=shape), dtype=lib.float32, requires_grad=True)
+        optimizer = lib.optim.Muon([param], lr=0.1, **options)
+        step = wrap(lambda: (optimizer.zero_grad(), param.sin().sum().backward(), optimizer.step()))
+        for _ in range(3):
+            step()
+        return param
+
+    close(descend(flow, MODES[mode]), descend(torch, MODES["eager"]), tolerance=5e-3)  # it works in bfloat16
+
+
+def rosenbrock(lib, steps, state=None, start=(-1.2, 1.0, 0.3), **options):
+    params = [lib.tensor(part, dtype=lib.float64, requires_grad=True) for part in (start[:2], start[2], 0.0)]
+    optimizer = lib.optim.LBFGS(params, **options)
+    if state:
+        optimizer.load_state_dict(carried(state, lib))
+
+    def closure():
+        optimizer.zero_grad()
+        x = lib.cat([params[0], params[1][None]])
+        loss = (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+        loss.backward()
+        return loss.detach()
+
+    for _ in range(steps):
+        optimizer.step(closure)
+    return [*params[0].tolist(), params[1].item()], optimizer.state_dict()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lr": 0.1, "max_iter": 5, "history_size": 2},
+        {"line_search_fn": "strong_wolfe", "max_iter": 8},
+        {"line_search_fn": "strong_wolfe", "lr": 30, "max_iter": 4, "max_eval": 40},
+        {"line_search_fn": "strong_wolfe", "lr": 1e-3, "max_iter": 4, "max_eval": 7},
+    ],
+    ids=str,
+)
+def test_lbfgs(options):
+    (ours, state), (theirs, expected) = (rosenbrock(lib, 2, **options) for lib in (flow, torch))
+    assert ours == pytest.approx(theirs, rel=1e-7)
+    assert all(state["state"][0][count] == expected["state"][0][count] for count in ("func_evals", "n_iter"))
+    resumed = rosenbrock(flow, 1, expected, theirs)[0], rosenbrock(torch, 1, state, ours)[0]
+    assert resumed[0] == pytest.approx(resumed[1], rel=1e-6)
+
+
+@pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[5], CASES[16]], ids=str)
+def test_steps_can_be_differentiated(name, options):
+    def descend(start, lr, differentiable):
+        param = start.clone() if differentiable else start.detach().clone()
+        optimizer = getattr(flow.optim, name)([param], lr=lr, differentiable=differentiable, **options)
+        for _ in range(2):
+            param.grad = param.clone().cos()
+            optimizer.step()
+        return param.square().sum()
+
+    start, lr = (flow.tensor(x, dtype=flow.float64, requires_grad=True) for x in ([0.3, -1.0], 0.1))
+    by_start, by_lr = flow.autograd.grad(descend(start, lr, True), (start, lr))
+    close(by_start.sum(), (descend(start + 1e-6, 0.1, False) - descend(start - 1e-6, 0.1, False)) / 2e-6)
+    close(by_lr, (descend(start, 0.1 + 1e-6, False) - descend(start, 0.1 - 1e-6, False)) / 2e-6)
+
+
+def test_hooks_run_as_pytorchs_do():
+    def events(lib):
+        seen, optimizer = [], lib.optim.SGD([lib.ones(1)], lr=1)
+        optimizer.register_step_pre_hook(lambda _, args, kwargs: (args, {"closure": lambda: "replaced"}))
+        handle = optimizer.register_step_post_hook(lambda _, args, kwargs: seen.append(list(kwargs)))
+        optimizer.register_state_dict_pre_hook(lambda _: seen.append("second"))
+        optimizer.register_state_dict_pre_hook(lambda _: seen.append("first"), prepend=True)
+        optimizer.register_state_dict_post_hook(lambda _, saved: {"inner": saved})
+        optimizer.register_load_state_dict_pre_hook(lambda _, saved: saved["inner"])
+        optimizer.register_load_state_dict_post_hook(lambda _: seen.append("loaded"))
+        seen.append(optimizer.step())
+        handle.remove()
+        optimizer.step()
+        optimizer.load_state_dict(optimizer.state_dict())
+        return [*seen, pickle.loads(pickle.dumps(optimizer)).step()]
+
+    assert events(flow) == events(torch)
+
+
+def test_a_static_plan_does_not_skip_hooks():
+    problem, seen = Problem(flow, "Adam", {}, mode="static").run(2), []
+    with problem.optimizer.register_step_post_hook(lambda *_: seen.append("own")):
+        problem.run(2)
+    with flow.optim.optimizer.register_optimizer_step_pre_hook(lambda *_: seen.append("any")):
+        problem.run(2)
+    assert seen == ["own", "own", "any", "any"]
+
+
+def test_an_eager_update_is_traced_once_for_each_shape():
+    shapes = []
+
+    class Watched(flow.optim.SGD):
+        @staticmethod
+        def _rule(value, slope, state, options):
+            shapes.append(value.shape)
+            return value - options.lr * slope
+
+    params = [flow.ones(size) for size in (2, 3, 2, 3)]
+    for param in params:
+        param.grad = flow.ones_like(param)
+    for _ in range(2):
+        Watched(params).step()
+    assert shapes == [(2,), (3,)]
+
+
+def test_sparse_adam_is_refused():
+    with pytest.raises(NotImplementedError, match="Adam"):
+        flow.optim.SparseAdam([flow.ones(1)])
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[7]], ids=str)
 def test_half_precision_follows_single(name, options, dtype):
@@ -88,7 +234,7 @@ def test_half_precision_follows_single(name, options, dtype):
     assert ours.params[0].dtype is getattr(flow, dtype)
 
 
-@pytest.mark.parametrize(("name", "options"), [CASES[2], CASES[8]], ids=str)
+@pytest.mark.parametrize(("name", "options"), [CASES[2], CASES[8], CASES[10], CASES[17]], ids=str)
 def test_complex_parameters(name, options):
     def descend(lib):
         param = lib.tensor([1 + 2j, -1j], requires_grad=True)
@@ -214,6 +360,16 @@ def test_closure_names_and_zero_grad():
         lambda optim, x: optim.Adam([x], lr=float("nan")),
         lambda optim, x: optim.Adam([x], betas=(0.9, 1.0)),
         lambda optim, x: optim.AdamW([x], weight_decay=-1),
+        lambda optim, x: optim.SGD([("x", x)]).add_param_group({"params": [x.detach()]}),
+        lambda optim, x: optim.Adadelta([x], rho=1.5),
+        lambda optim, x: optim.Adafactor([x], d=0.5),
+        lambda optim, x: optim.Adafactor([x], beta2_decay=0.5),
+        lambda optim, x: optim.Adagrad([x], lr_decay=-1),
+        lambda optim, x: optim.LBFGS([{"params": x}, {"params": x.detach()}]),
+        lambda optim, x: optim.Muon([x]),
+        lambda optim, x: optim.NAdam([x], betas=(-1, 0.5)),
+        lambda optim, x: optim.RMSprop([x], lr=x.new_ones(2)),
+        lambda optim, x: optim.Rprop([x], etas=(1.2, 0.5)),
     ],
 )
 def test_errors_are_pytorchs(make):
@@ -259,5 +415,5 @@ def train_on_two_ranks(name, options, mode):
 
 if __name__ == "__main__":
     for mode in "eager", "static":
-        for case in CASES[2], CASES[5]:
+        for case in CASES[2], CASES[5], CASES[-1]:
             train_on_two_ranks(*case, mode)

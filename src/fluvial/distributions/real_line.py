@@ -270,6 +270,10 @@ class Uniform(ByInversion):
     def variance(self) -> Tensor:
         return (self.high - self.low).square() / 12
 
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        drawn = super().rsample(sample_shape)
+        return drawn.where(drawn < self.high, self.low)  # it may have been rounded up, to where the density is 0
+
     def _log_prob(self, value: Tensor) -> Tensor:
         return (-self.entropy()).where((self.low <= value) & (value < self.high), -math.inf)
 

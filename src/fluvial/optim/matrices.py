@@ -6,7 +6,7 @@ import math
 
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.sbp import broadcast
-from fluvial.ops import addmm, finfo, zeros
+from fluvial.ops import finfo, zeros
 from fluvial.optim.optimizer import Group, Params, options_among
 from fluvial.optim.replayable import Options, ReplayableOptimizer, State, blend, decayed
 
@@ -88,6 +88,11 @@ class Adafactor(ReplayableOptimizer):
         self._require(holds, f"eps must be two numbers, 0 or more, of which the first may be None, but got {eps}.")
 
 
+def _multiplied(left: Tensor, shift: float, scale: float, right: Tensor) -> Tensor:
+    """`(scale * left + shift * I) @ right`, rounded once: its two terms nearly cancel."""
+    return (scale * (left.float() @ right.float()) + shift * right.float()).bfloat16()
+
+
 def _orthogonalized(matrix: Tensor, options: Options) -> Tensor:
     """`matrix` with its singular values moved near 1, by Newton-Schulz iterations. They are stable in bfloat16."""
     if matrix.shape[0] > matrix.shape[1]:  # the smaller Gram matrix is cheaper
@@ -97,7 +102,7 @@ def _orthogonalized(matrix: Tensor, options: Options) -> Tensor:
     x = x / x.norm().clamp(min=options.eps)
     for _ in range(options.ns_steps):
         gram = x @ x.T
-        x = addmm(x, addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        x = _multiplied(_multiplied(gram, b, c, gram), a, 1, x)
     return x
 
 

@@ -194,12 +194,13 @@ def _update_for(formula: _Formula, names: tuple[str, ...]) -> Callable[..., None
 
 def _options(formula: _Formula, numbers: Tensor, dtype: dtypes.dtype) -> Options:
     remaining = iter(numbers.unbind())
-
-    def take(presence: bool | tuple[bool, ...]) -> Any:
-        return tuple(map(take, presence)) if isinstance(presence, tuple) else next(remaining) if presence else None
-
     options: Group = {"dtype": dtype, "maximize": False, **dict(formula.switches)}
-    return Options(**options, **{name: take(presence) for name, presence in formula.numbers})
+    for name, presence in formula.numbers:
+        if isinstance(presence, tuple):
+            options[name] = tuple(next(remaining) if is_given else None for is_given in presence)
+        else:
+            options[name] = next(remaining) if presence else None
+    return Options(**options)
 
 
 def as_real(x: Tensor) -> Tensor:

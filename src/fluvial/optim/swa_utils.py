@@ -104,7 +104,7 @@ class AveragedModel(Module):
     @no_grad()
     def update_parameters(self, model: Module) -> None:
         """Add `model`'s current parameters to the average."""
-        parameters = list(zip(self.module.parameters(), model.parameters(), strict=True))
+        parameters: list[tuple[Tensor, Tensor]] = list(zip(self.module.parameters(), model.parameters(), strict=True))
         buffers = list(zip(self.module.buffers(), model.buffers(), strict=True))
         averaged, copied = (parameters + buffers, []) if self.use_buffers else (parameters, buffers)
         if self.n_averaged == 0:
