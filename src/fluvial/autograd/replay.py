@@ -20,10 +20,11 @@ from typing import Any, NamedTuple
 from fluvial.autograd.guards import fetch_into, fetches_for, guards_for, node_kind
 from fluvial.autograd.nodes import Leaf, Node
 from fluvial.autograd.regions import Outcome, RegionNode
+from fluvial.backends.executable import Executable
 from fluvial.compiler.tracing import TraceRecorder
 from fluvial.core import trees
 from fluvial.core.device import device
-from fluvial.core.dispatch import View, ViewStep, data_of
+from fluvial.core.dispatch import View, ViewStep, data_of, fresh
 from fluvial.core.meta import Meta, Size
 from fluvial.core.storage import Storage, bytes_from
 from fluvial.core.tensor import Tensor, Wrapping, handle, piece_of, rewrapped, wrapping_of
@@ -47,6 +48,13 @@ class _Result(NamedTuple):
     wrapping: Wrapping
     port: int | None
     view: tuple[int, tuple[ViewStep, ...]] | None  # what it is a view of, among the sources and then the results
+
+
+class Direct(NamedTuple):
+    execute: Executable
+    buffers: list[Any]  # with gaps for
+    slots: list[tuple[int, int]]  # these places, each of which takes the data of the argument of that number
+    meta: Meta
 
 
 class _Results:
@@ -132,6 +140,36 @@ class Replay:
         self.results = results.described
         if not results.are_all_of(outcome.alive):
             raise Unreplayable
+        self.direct = self._direct_form()
+
+    def _direct_form(self) -> Direct | None:
+        """If all that a replay does is to make one new tensor from its arguments, as most fused ops' do."""
+        program, first_output = self.plan.program, len(self.constants)
+        if self.fetches or self.guards or self.produced or self.written or self.ports or self.gradients:
+            return None
+        if self.new_leaves or self.structure is not None or len(self.results) != 1:
+            return None
+        result, arguments = self.results[0], {place: (number, offset) for place, number, offset in self.sourced}
+        if result != (first_output, 0, result.meta, None, None, None) or program.output_bytes != [result.meta.nbytes]:
+            return None
+        buffers, slots = [], []
+        for place, low in self.buffers:
+            constant = self.constants[place]
+            if constant is None and arguments[place][1] != low:
+                return None
+            slots += [(len(buffers), arguments[place][0])] if constant is None else []
+            buffers.append(constant and bytes_from(constant[0].memory, constant[1] + low))
+        return Direct(program.execute, buffers, slots, result.meta)
+
+    def run_directly(self, arguments: list[Tensor]) -> Tensor:
+        execute, buffers, slots, meta = self.direct  # type: ignore[misc]
+        buffers = buffers.copy()
+        for place, number in slots:
+            data = arguments[number]._data
+            buffers[place] = data_of(piece_of(arguments[number])) if data is None else data
+        result = fresh(meta)
+        execute(*buffers, result._data)
+        return result
 
     def sources_for(self, arguments: list[Tensor]) -> list[Tensor] | None:
         """The tensors that a replay would read now, or None if it would not do what the function would."""

@@ -20,6 +20,7 @@ from fluvial.core.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SIMPLE = frozenset([type(None), bool, int, float, str])
+_INTEGERS = frozenset([int])
 FUSED_OPS = {"scaled_dot_product_attention"}  # fused by hand; `fused` adds the others
 _SIGNATURES_KEPT, _REPLAYS_PER_SIGNATURE, _ATTEMPTS = 512, 8, 3
 
@@ -34,16 +35,20 @@ def with_static_plans(function: F, label: str, otherwise: Callable[..., Any], fu
             return otherwise(*args, **kwargs)
         if (state.kept_fused is not None and is_decomposed(fused_name)) if fused_name else state.is_substituting:
             return otherwise(*args, **kwargs)
-        key: list[Any] = [state.grad_enabled, state.autocast, state.default_device]
+        key: list[Any] = [state.grad_enabled, state.autocast, state.default_device, *kwargs]
         tensors: list[Tensor] = []
-        if not _add_signature(args, key, tensors) or (kwargs and not _add_signature((kwargs,), key, tensors)):
+        if not _add_signature((*args, *kwargs.values()) if kwargs else args, key, tensors):
             return otherwise(*args, **kwargs)
         try:
             known: list[Replay | None] = replays.get(tuple(key), ())
         except TypeError:  # an argument has no hash, so nothing tells whether it has changed
             return otherwise(*args, **kwargs)
         for replay in known:
-            if replay is not None and (sources := replay.sources_for(tensors)) is not None:
+            if replay is None:
+                continue
+            if replay.direct is not None:
+                return replay.run_directly(tensors)
+            if (sources := replay.sources_for(tensors)) is not None:
                 return replay.run(sources)
         # A first call may only have set up state. After more failures, tracing is not worth its cost.
         if known[:_ATTEMPTS] == [None] * _ATTEMPTS:
@@ -71,6 +76,8 @@ def _add_signature(args: Sequence[Any], key: list[Any], tensors: list[Tensor]) -
                     return False
                 if arg._level is not None:
                     key.append(arg._inner._meta)
+        elif type(arg) is tuple and _INTEGERS.issuperset(map(type, arg)):  # a shape, or dimensions
+            key += tuple, arg
         else:
             leaves, structure = trees.flatten(arg)
             key += type(arg), arg if structure is None else structure
@@ -89,9 +96,9 @@ def _inlining(body: Callable[..., Any]) -> Callable[..., Any]:
             return body(*args, **kwargs)
         if args and getattr(args[0], "_node", None) is not None and state.grad_enabled:  # as below, but sooner
             return body(*args, **kwargs)
-        key: list[Any] = [state.autocast, state.default_device]
+        key: list[Any] = [state.autocast, state.default_device, *kwargs]
         tensors: list[Tensor] = []
-        if not _add_signature(args, key, tensors) or (kwargs and not _add_signature((kwargs,), key, tensors)):
+        if not _add_signature((*args, *kwargs.values()), key, tensors):
             return body(*args, **kwargs)
         for tensor in tensors:
             if tensor._level is not None or (tensor._node is not None and state.grad_enabled):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fluvial.distributed.layout import Layout
 
 MAX_DIMS = 64
+_SEQUENCES = tuple, list  # `tuple | list` would be built on every call
 _MAX_BYTES = 2**63 - 1
 
 
@@ -210,7 +211,7 @@ def checked_dim(dim: int, ndim: int) -> int:
 
 def checked_sizes(sizes: Sequence[Any]) -> tuple[int, ...]:
     """The integers of a call such as `f(2, 3)` or `f((2, 3))`."""
-    if len(sizes) == 1 and isinstance(sizes[0], tuple | list):
+    if len(sizes) == 1 and isinstance(sizes[0], _SEQUENCES):
         sizes = sizes[0]
     try:
         return tuple(map(operator.index, sizes))

@@ -42,9 +42,8 @@ class Storage:
 
     def overlaps(self, other: Storage) -> bool:
         """Whether two storages share memory, as those made from one NumPy array do."""
-        mine, theirs = self.memory, other.memory
-        may = (self.is_borrowed or other.is_borrowed) and type(mine) is type(theirs) is np.ndarray
-        return may and np.may_share_memory(mine, theirs)
+        may = (self.is_borrowed or other.is_borrowed) and type(self.memory) is type(other.memory) is np.ndarray
+        return may and np.may_share_memory(self.memory, other.memory)
 
     def prepare_for_write(self) -> None:
         if not self.memory.flags.writeable:

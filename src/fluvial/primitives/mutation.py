@@ -227,15 +227,22 @@ def write_result(destination: Tensor, result: Tensor, *, derived: bool = False) 
 def update_pointwise(primitive: Pointwise, destination: Tensor, *others: Tensor) -> Tensor:
     """`update`, for one primitive. On plain tensors its kernel writes straight into `destination`."""
     operands = (destination, *others)
-    if state.recorder is None and all(refresh(x)._data is not None for x in operands):
-        call = primitive.call(((), *[x._meta for x in operands]))
-        is_tracked = state.grad_enabled and any(x._node is not None for x in operands)
+    key: list[Any] = [()]
+    buffers, is_tracked = [], False
+    for x in operands:
+        if (x if x._view is None else refresh(x))._data is None or state.recorder is not None:
+            break
+        key.append(x._meta)
+        buffers.append(x._data)
+        is_tracked = is_tracked or (x._node is not None and state.grad_enabled)
+    else:
+        call = primitive.call(tuple(key))
         if _can_run_in_place(call, operands, is_tracked):
             storage = destination._storage
             if is_tracked:
                 _check_not_leaf(destination, destination)
             storage.prepare_for_write()
-            call.execute(*[x._data for x in operands], destination._data)
+            call.execute(*buffers, destination._data)
             storage.version += 1
             if is_tracked and primitive.is_differentiable:
                 _record_write(call, operands, destination, None)
@@ -245,12 +252,13 @@ def update_pointwise(primitive: Pointwise, destination: Tensor, *others: Tensor)
 
 def _can_run_in_place(call: Call, operands: Sequence[Tensor], is_tracked: bool) -> bool:
     destination, *others = operands
-    primitive = call.primitive
-    assert isinstance(primitive, Pointwise)
-    if call.result is not destination._meta or primitive.explain_failure(call):
+    if call.result is not destination._meta or call.primitive.explain_failure(call):  # type: ignore[attr-defined]
         return False
     if not is_tracked:
-        return not any(_may_overlap(destination, other) for other in others)
+        for other in others:  # noqa: SIM110  # a generator would cost as much as the kernel
+            if _may_overlap(destination, other):
+                return False
+        return True
     shares_memory = any(other._storage is destination._storage or _may_overlap(destination, other) for other in others)
     return (
         destination._view is None
