@@ -76,7 +76,7 @@ def _spaced(start: Tensor | complex, end: Tensor | complex, steps: int, base: fl
     def space(like: Tensor, dtype: DType) -> Tensor:
         if dtype is dtypes.bool or (kind is Kind.COMPLEX and not dtype.is_complex):
             raise error(RuntimeError, f"{dtype} cannot hold the numbers from {first} to {last}. Leave `dtype` out.")
-        is_whole = base is None and not dtypes.is_inexact(dtype)
+        is_whole = not dtypes.is_inexact(dtype)
         if is_whole and not math.isfinite(last - first):
             raise error(RuntimeError, f"{dtype} cannot hold the numbers from {first} to {last}. Leave `dtype` out.")
         low, high = (int(first), int(last)) if is_whole else (first, last)
