@@ -130,3 +130,8 @@ def test_misaligned_memory_is_computed_on_in_place():
     array[...] = 1
     x = flow.from_numpy(array)
     assert x.data_ptr() % 4 and (x @ x.mul_(2)).sum().item() == 4 * 64**3 and array[0, 0] == 2
+
+
+def test_importing_loads_no_slow_library():
+    program = "import sys, fluvial; print({'ml_dtypes', 'mpi4py', 'opt_einsum', 'scipy'} & sys.modules.keys())"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"

@@ -28,7 +28,7 @@ def guarded(array):
 
 def operand(number, array):
     strides = tuple(stride // array.itemsize for stride in array.strides)
-    return Operand(number, dtypes.BY_NUMPY[array.dtype], array.shape, strides)
+    return Operand(number, dtypes.of_numpy(array.dtype), array.shape, strides)
 
 
 def run(plan, *arrays):

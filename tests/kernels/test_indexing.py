@@ -56,7 +56,7 @@ def scattered(plan, listed, addressed, index, dim, accumulate, *target):
 def check_against_numpy(args, target):
     np.testing.assert_array_equal(gathered(plan_gather, *args, target), gathered(reference.gather, *args))
     for accumulate in (False, True):
-        if is_native(dtypes.BY_NUMPY[args[0].dtype], accumulate):
+        if is_native(dtypes.of_numpy(args[0].dtype), accumulate):
             expected = scattered(reference.scatter, *args, accumulate)
             np.testing.assert_array_equal(scattered(plan_scatter, *args, accumulate, target), expected)
 

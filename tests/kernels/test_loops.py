@@ -125,7 +125,7 @@ NARROW = [np.bool_, np.uint8, np.int16, np.int64, np.float16, ml_dtypes.bfloat16
 @pytest.mark.parametrize("target", [AVX2, AVX512], ids=["avx2", "avx512"])
 @pytest.mark.parametrize(("source", "destination"), list(zip(NARROW, NARROW[3:] + NARROW[:3])))
 def test_conversions(target, source, destination):
-    body = Load(1), Convert(0, dtypes.BY_NUMPY[np.dtype(destination)]), Store(0, 1)
+    body = Load(1), Convert(0, dtypes.of_numpy(np.dtype(destination))), Store(0, 1)
     for size in (*range(1, 18), 150):
         x = (rng.integers(0, 3, size) * rng.uniform(0, 50, size)).astype(source)
         check(body, [np.zeros(size, destination), x], (size,), target=target)

@@ -25,11 +25,11 @@ def borrow_array(array: np.ndarray) -> Tensor:
 
 def share_array(array: np.ndarray, kind: type[Storage] = Storage) -> Tensor:
     """A tensor on `array`'s own memory."""
-    dtype = dtypes.BY_NUMPY.get(array.dtype)
-    if dtype is None:
+    if not dtypes.is_known(array.dtype):
         if not array.dtype.isnative:
             raise error(ValueError, "the array is not in native byte order. Convert it with `astype` first.")
         raise error(TypeError, f"arrays of {array.dtype} cannot be tensors. Use a boolean or numeric dtype.")
+    dtype = dtypes.of_numpy(array.dtype)
     if array.size and any(step < 0 or step % dtype.itemsize for step, n in zip(array.strides, array.shape) if n > 1):
         raise error(
             ValueError, f"strides {array.strides} are negative, or not whole elements. Pass `array.copy()` instead."

@@ -24,7 +24,7 @@ from fluvial.distributed.sbp import sbp as Sbp
 from fluvial.distributed.sharding import replicated, sharding
 from fluvial.ir import dtypes
 
-_DTYPES = list(dtypes.BY_NUMPY.values())
+_DTYPES = list(dtypes.BY_NAME.values())
 
 
 def _checked_sbp(given: Sbp | Sequence[Sbp], ndim: int, role: str = "sbp") -> MeshSbp:

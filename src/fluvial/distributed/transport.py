@@ -98,7 +98,7 @@ def _bytes(array: np.ndarray) -> np.ndarray:
 
 def _addends(array: np.ndarray) -> tuple[np.ndarray, Any]:
     """`array` as MPI can add it up, and the operator that does."""
-    wide = dtypes.widened(dtypes.BY_NUMPY[array.dtype])._numpy
+    wide = dtypes.widened(dtypes.of_numpy(array.dtype))._numpy
     return np.asarray(array, wide, order="C"), job().mpi.LOR if array.dtype == bool else job().mpi.SUM
 
 

@@ -6,7 +6,6 @@ import builtins
 import enum
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
@@ -22,17 +21,24 @@ class Kind(enum.IntEnum):
 class dtype:
     """The type of a tensor's elements. There is one object per type, so `is` compares them."""
 
-    __slots__ = ("_kind", "_name", "_numpy", "is_complex", "is_floating_point", "is_signed", "itemsize")
+    __slots__ = ("_kind", "_name", "is_complex", "is_floating_point", "is_signed", "itemsize")
 
-    def __init__(self, name: str, kind: Kind, numpy_type: Any = None) -> None:
+    def __init__(self, name: str, kind: Kind) -> None:
         self._name = name
         self._kind = kind
-        self._numpy: np.dtype[Any] = np.dtype(numpy_type or name)
-        self.itemsize: int = self._numpy.itemsize
+        self.itemsize: int = np.dtype(name.replace("bfloat", "float")).itemsize
         self.is_floating_point = kind is Kind.FLOAT
         self.is_complex = kind is Kind.COMPLEX
         self.is_signed = kind is not Kind.BOOL and not name.startswith("uint")
-        BY_NAME[name] = BY_NUMPY[self._numpy] = self
+        BY_NAME[name] = self
+
+    @property
+    def _numpy(self) -> np.dtype[Any]:
+        if self is not bfloat16:
+            return np.dtype(self._name)
+        import ml_dtypes  # which can take a second, so only programs that need it wait
+
+        return np.dtype(ml_dtypes.bfloat16)
 
     def to_real(self) -> dtype:
         """The dtype of each part of a complex number. Any other is returned as it is."""
@@ -52,7 +58,6 @@ class dtype:
 
 
 BY_NAME: dict[str, dtype] = {}
-BY_NUMPY: dict[np.dtype[Any], dtype] = {}
 
 
 def named(name: str) -> dtype:
@@ -69,11 +74,25 @@ int16 = dtype("int16", Kind.INTEGER)
 int32 = dtype("int32", Kind.INTEGER)
 int64 = dtype("int64", Kind.INTEGER)
 float16 = dtype("float16", Kind.FLOAT)
-bfloat16 = dtype("bfloat16", Kind.FLOAT, ml_dtypes.bfloat16)
+bfloat16 = dtype("bfloat16", Kind.FLOAT)
 float32 = dtype("float32", Kind.FLOAT)
 float64 = dtype("float64", Kind.FLOAT)
 complex64 = dtype("complex64", Kind.COMPLEX)
 complex128 = dtype("complex128", Kind.COMPLEX)
+_BY_NUMPY = {element._numpy: element for element in BY_NAME.values() if element is not bfloat16}
+
+
+def is_known(numpy_dtype: np.dtype[Any]) -> builtins.bool:
+    return numpy_dtype in _BY_NUMPY or (numpy_dtype.name == "bfloat16" and numpy_dtype.isnative)
+
+
+def of_numpy(numpy_dtype: np.dtype[Any]) -> dtype:
+    return _BY_NUMPY.get(numpy_dtype) or BY_NAME[numpy_dtype.name]
+
+
+def largest(element: dtype) -> float:
+    """The greatest finite number of a floating-point type."""
+    return float.fromhex("0x1.fep127") if element is bfloat16 else float(np.finfo(element._numpy).max)
 
 
 def is_inexact(element: dtype) -> builtins.bool:

@@ -50,11 +50,11 @@ def _as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
             array = np.asarray(data)
     except ValueError:
         raise error(ValueError, "the nested sequences have different lengths. Make them rectangular.") from None
-    if array.dtype.newbyteorder("=") not in dtypes.BY_NUMPY:
+    if not dtypes.is_known(array.dtype.newbyteorder("=")):
         if array.dtype == object and all(isinstance(item, int) for item in array.flat):
             raise error(ValueError, "an integer overflows int64. Pass floats instead.")
         raise error(TypeError, f"expected numbers, but got data of {array.dtype}.")
-    natural = dtypes.BY_NUMPY[array.dtype.newbyteorder("=")]
+    natural = dtypes.of_numpy(array.dtype.newbyteorder("="))
     if not isinstance(first, np.ndarray | np.generic | Tensor):  # Python's numbers have no width of their own
         if natural is dtypes.uint64 and dtype is None:
             raise error(ValueError, "an integer overflows int64. Pass floats instead.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
+import numpy as np
 
 from fluvial.core.promotion import get_default_dtype
 from fluvial.ir import dtypes
@@ -25,9 +25,10 @@ class finfo:
         if not isinstance(type, DType) or not dtypes.is_inexact(type):
             raise TypeError(f"finfo: expected a floating-point dtype, but got {type!r}. For integers, use `iinfo`.")
         real = dtypes.real_part(type)
-        found = ml_dtypes.finfo(real._numpy)
+        found = np.finfo(dtypes.float32._numpy if real is dtypes.bfloat16 else real._numpy)  # they share their exponent
         self.dtype, self.bits = real._name, 8 * real.itemsize
-        self.min, self.max, self.eps = float(found.min), float(found.max), float(found.eps)
+        self.min, self.max = -dtypes.largest(real), dtypes.largest(real)
+        self.eps = 2.0**-7 if real is dtypes.bfloat16 else float(found.eps)
         self.tiny = self.smallest_normal = float(found.smallest_normal)
         self.resolution = 10.0 ** -int(-math.log10(self.eps))
 

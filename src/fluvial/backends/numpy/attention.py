@@ -59,7 +59,7 @@ def attention_grad(
 
 
 def _widened(array: np.ndarray) -> np.ndarray:
-    return array.astype(dtypes.widened(dtypes.BY_NUMPY[array.dtype])._numpy, copy=False)
+    return array.astype(dtypes.widened(dtypes.of_numpy(array.dtype))._numpy, copy=False)
 
 
 def _scores(q: np.ndarray, k: np.ndarray, masks: list[np.ndarray], causal: bool, scale: float) -> np.ndarray:

@@ -51,7 +51,7 @@ def convolution_weight_grad(out: Operand, grad: Operand, x: Operand, window: Win
 def _grouped(array: np.ndarray, dim: int, groups: int) -> np.ndarray:
     """A copy in the dtype that sums run in, with the channels at `dim` split into groups."""
     shape = *array.shape[:dim], groups, array.shape[dim] // groups, *array.shape[dim + 1 :]
-    return array.astype(dtypes.widened(dtypes.BY_NUMPY[array.dtype])._numpy).reshape(shape)
+    return array.astype(dtypes.widened(dtypes.of_numpy(array.dtype))._numpy).reshape(shape)
 
 
 def _zeros(like: np.ndarray, dim: int, groups: int) -> np.ndarray:

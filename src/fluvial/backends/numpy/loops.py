@@ -48,7 +48,7 @@ def loops(nest: LoopNest) -> list[Step]:
             stores = [(array, value.copy()) for array, value in stores]
         for array, value in stores:
             if array.size:
-                array[...] = _convert(value, dtypes.BY_NUMPY[array.dtype])
+                array[...] = _convert(value, dtypes.of_numpy(array.dtype))
 
     readable = _used_by_outputs(nest) if 0 in nest.shape else range(len(nest.operands))
     operands = (_unexpanded(operand) if number in readable else operand for number, operand in enumerate(nest.operands))
@@ -69,7 +69,7 @@ def _used_by_outputs(nest: LoopNest) -> set[int | None]:
 
 
 def _widen(array: np.ndarray) -> np.ndarray:
-    return _convert(array, dtypes.widened(dtypes.BY_NUMPY[array.dtype]))
+    return _convert(array, dtypes.widened(dtypes.of_numpy(array.dtype)))
 
 
 def _convert(value: Any, dtype: DType) -> np.ndarray:
@@ -87,7 +87,7 @@ def _convert(value: Any, dtype: DType) -> np.ndarray:
 
 
 def _reduce(nest: LoopNest, reducer: Reducer, source: np.ndarray) -> np.ndarray:
-    dtype = total_dtype = dtypes.BY_NUMPY[source.dtype]
+    dtype = total_dtype = dtypes.of_numpy(source.dtype)
     if reducer.rounds and dtypes.is_inexact(dtype):
         total_dtype = dtypes.complex128 if dtype.is_complex else dtypes.float64
     axes = tuple(axis for axis, is_reduced in enumerate(nest.reduced) if is_reduced)

@@ -32,7 +32,7 @@ def ranking(out: Operand, source: Operand, descending: bool, start: int) -> list
 
 def _keys(rows: np.ndarray) -> np.ndarray:
     """Integers that sort as `rows` do, with NaN above all and the two zeros equal."""
-    dtype = dtypes.BY_NUMPY[rows.dtype]
+    dtype = dtypes.of_numpy(rows.dtype)
     if not dtype.is_floating_point:
         return rows.view(np.int64) ^ np.iinfo(np.int64).min if dtype is dtypes.uint64 else rows.astype(np.int64)
     floats = np.add(rows.astype(dtypes.widened(dtype)._numpy, copy=False), 0, order="C")  # -0 + 0 is 0

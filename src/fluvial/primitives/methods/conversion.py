@@ -6,8 +6,6 @@ import enum
 import math
 from typing import Any
 
-import ml_dtypes
-
 from fluvial.core.device import CPU, usable
 from fluvial.core.device import device as Device
 from fluvial.core.errors import Unsupported, error
@@ -37,9 +35,7 @@ class memory_format(enum.Enum):
 
 MemoryFormat = memory_format
 _PYTHON_DTYPES = {bool: dtypes.bool, int: dtypes.int64, float: dtypes.float64, complex: dtypes.complex128}
-_LARGEST = {
-    dtype: float(ml_dtypes.finfo(dtype._numpy).max) for dtype in dtypes.BY_NAME.values() if dtype.is_floating_point
-}
+_LARGEST = {dtype: dtypes.largest(dtype) for dtype in dtypes.BY_NAME.values() if dtype.is_floating_point}
 
 
 def as_dtype(given: Any) -> DType:
