@@ -203,3 +203,20 @@ def test_splits_and_combinations():
     assert joined.sort().values.equal(flow.arange(10))
     with pytest.raises(ValueError, match="add up to 10"):
         data.random_split(range(10), [4, 5])
+
+
+@pytest.mark.parametrize("library", [flow, torch])
+def test_rows_gathered_at_once_are_those_taken_one_by_one(library):
+    class Doubled(library.utils.data.TensorDataset):
+        def __getitem__(self, index):
+            return [2 * row for row in super().__getitem__(index)]
+
+    tables = library.arange(10.0).view(5, 2), library.arange(5)
+    for kind in library.utils.data.TensorDataset, Doubled:
+        dataset = library.utils.data.Subset(kind(*tables), [4, -5, 2])
+        expected = library.utils.data.default_collate([dataset[index] for index in range(3)])
+        assert plain(list(library.utils.data.DataLoader(dataset, 3))) == plain([expected])
+
+
+def test_a_tensor_as_an_index_is_left_alone():
+    assert data.ConcatDataset(["ab", "c"])[index := flow.tensor(-1)] == "c" and index == -1

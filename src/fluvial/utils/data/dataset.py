@@ -5,12 +5,13 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
+import operator
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from fluvial.core.tensor import Tensor
-from fluvial.ops import Generator, randperm
+from fluvial.ops import Generator, randperm, tensor
 
 __all__ = [
     "ChainDataset", "ConcatDataset", "Dataset", "IterableDataset", "StackDataset", "Subset", "TensorDataset",
@@ -53,12 +54,12 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """
 
     def __init__(self, *tensors: Tensor) -> None:
-        if len({tensor.size(0) for tensor in tensors}) > 1:
+        if len({table.size(0) for table in tensors}) > 1:
             raise AssertionError(f"TensorDataset: the tensors differ in length: {[len(x) for x in tensors]}.")
         self.tensors = tensors
 
     def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
-        return tuple([tensor[index] for tensor in self.tensors])
+        return tuple([table[index] for table in self.tensors])
 
     def __len__(self) -> int:
         return len(self.tensors[0])
@@ -102,7 +103,7 @@ class ConcatDataset(Dataset[T]):
     def __getitem__(self, idx: int) -> T:
         if not -len(self) <= idx < len(self):
             raise (ValueError if idx < 0 else IndexError)(f"ConcatDataset: index {idx} is beyond {len(self)} examples.")
-        idx %= len(self)
+        idx = operator.index(idx) % len(self)
         number = bisect.bisect_right(self.cumulative_sizes, idx)
         return self.datasets[number][idx - (self.cumulative_sizes[number - 1] if number else 0)]
 
@@ -150,6 +151,24 @@ class Subset(Dataset[T]):
 
     def __len__(self) -> int:
         return len(self.indices)
+
+
+def _is_read_as(dataset: Any, kind: type) -> bool:
+    """Whether it is a `kind`, and no subclass changes its examples."""
+    methods = "__getitem__", "__getitems__"
+    return isinstance(dataset, kind) and all(getattr(type(dataset), x, None) is getattr(kind, x, None) for x in methods)
+
+
+def gathered(dataset: Any, indices: Any) -> list[Tensor] | None:
+    """What `default_collate` would make of those rows of a `TensorDataset`, in one op each. None for other datasets."""
+    if _is_read_as(dataset, Subset) and isinstance(dataset.indices, list | range):
+        return gathered(dataset.dataset, [dataset.indices[index] for index in indices])
+    if not _is_read_as(dataset, TensorDataset) or type(indices) is not list or set(map(type, indices)) != {int}:
+        return None
+    if not all(isinstance(table, Tensor) and table.is_contiguous() for table in dataset.tensors):
+        return None
+    rows = tensor(indices, device="cpu")
+    return [table[rows] for table in dataset.tensors]
 
 
 def random_split(dataset: Any, lengths: Sequence[float], generator: Generator | None = None) -> list[Subset[Any]]:

@@ -18,7 +18,8 @@ import numpy as np
 
 from fluvial.backends.llvm.pool import set_num_threads
 from fluvial.ops import manual_seed
-from fluvial.utils.data.dataset import IterableDataset, examples_at
+from fluvial.utils.data.collation import default_collate
+from fluvial.utils.data.dataset import IterableDataset, examples_at, gathered
 from fluvial.utils.data.sampler import in_batches
 from fluvial.utils.data.transport import Parcel
 
@@ -48,10 +49,13 @@ class Fetcher:
             self._stream = in_batches(examples, self.batch_size, self.drops_last) if self.is_batched else examples
 
     def fetch(self, index: Any) -> Any:
-        if self._stream is None:
-            return self.collate(examples_at(self.dataset, index) if self.is_batched else self.dataset[index])
-        taken = next(self._stream, Signal.EXHAUSTED)
-        return taken if taken is Signal.EXHAUSTED else self.collate(taken)
+        if self._stream is not None:
+            taken = next(self._stream, Signal.EXHAUSTED)
+            return taken if taken is Signal.EXHAUSTED else self.collate(taken)
+        if not self.is_batched:
+            return self.collate(self.dataset[index])
+        batch = gathered(self.dataset, index) if self.collate is default_collate else None
+        return self.collate(examples_at(self.dataset, index)) if batch is None else batch
 
 
 @dataclasses.dataclass(frozen=True)
