@@ -186,3 +186,55 @@ def test_sparse_tensors_and_torchscript_are_refused():
     for file in by_pytorch(torch.eye(2).to_sparse()), io.BytesIO(script.getvalue()):
         with pytest.raises(NotImplementedError):
             flow.load(file)
+
+
+HUGE = torch.ones(1).expand(2**40)
+
+
+@pytest.mark.parametrize(
+    "obj",
+    [
+        Reduces(REBUILD, (STORAGE, 0, HUGE, (1,), False, {})),
+        Reduces(REBUILD, VIEW, None, None, iter([(0, 1)])),
+        Reduces(collections.OrderedDict, ([HUGE],)),
+        Reduces(collections.OrderedDict, (), {"extend": bytearray}),
+        [Reduces(bytearray, arguments) for arguments in [(bytes(10**4),)] * 10**3],
+    ],
+)
+def test_a_file_cannot_ask_for_more_than_its_size_justifies(obj):
+    with pytest.raises((RuntimeError, pickle.UnpicklingError), match="^load: "):
+        flow.load(by_pytorch(obj))
+
+
+@pytest.mark.parametrize("steps", [pickle.TUPLE1 * 10**6, (pickle.DUP + pickle.TUPLE2) * 60], ids=["deep", "shared"])
+def test_a_key_that_python_could_not_hash_is_refused(steps):
+    with pytest.raises(pickle.UnpicklingError, match="^load: "):
+        flow.load(io.BytesIO(b"\x80\x02}N" + steps + b"Ns."))
+
+
+def test_a_lazily_negated_tensor_stays_expanded():
+    loaded = flow.load(by_pytorch(Reduces(REBUILD, (STORAGE, 0, (2**40,), (0,), False, {}, {"neg": True}))))
+    assert (len(loaded), loaded[5].item()) == (2**40, -1)
+
+
+@pytest.mark.parametrize("library", [flow, torch])
+def test_the_old_format_can_be_written(library):
+    file = io.BytesIO()
+    for length in 2, 3:
+        flow.save({"x": flow.arange(length)[1:]}, file, _use_new_zipfile_serialization=False)
+    file.seek(0)
+    assert [library.load(file)["x"].tolist() for _ in range(2)] == [[1], [1, 2]]
+
+
+@pytest.mark.parametrize("library", [flow, torch])
+def test_an_allowed_layer_loads_under_either_name(library):
+    library.save(library.nn.Linear(1, 2), file := io.BytesIO())
+    with flow.serialization.safe_globals([flow.nn.Linear]):
+        assert flow.load(io.BytesIO(file.getvalue()))(flow.ones(1)).shape == (2,)
+
+
+def test_a_class_that_has_moved_is_not_called_damage(monkeypatch):
+    file = by_pytorch(argparse.Namespace())
+    monkeypatch.delattr(argparse, "Namespace")
+    with pytest.raises(AttributeError, match="Namespace"):
+        flow.load(file, weights_only=False)

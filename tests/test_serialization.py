@@ -6,7 +6,7 @@ import json
 import math
 import os
 import pickle
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from pathlib import Path
 
 import pytest
@@ -154,3 +154,11 @@ def test_a_deep_copy_takes_the_gradient_along():
     twin = copy.deepcopy(x)
     twin.sum().backward()
     assert (x.grad.tolist(), twin.grad.tolist()) == ([1, 1], [2, 2])
+
+
+def test_a_format_that_nobody_asked_for_loses_nothing():
+    (tagged := flow.ones(1)).note = "kept"
+    (cycle := []).append(cycle)
+    for obj in Counter("aab"), defaultdict(list, a=[1]), flow.Size([2]), cycle:
+        assert repr(flow.load(io.BytesIO(saved(obj)), weights_only=False)) == repr(obj)
+    assert round_trip(tagged).note == "kept"

@@ -17,7 +17,7 @@ from fluvial.core.tensor import Tensor
 from fluvial.ops import UntypedStorage, empty, is_storage
 from fluvial.serialization import files, native, pt
 from fluvial.serialization.pt.unpickling import Refusal
-from fluvial.serialization.structure import NotPlainData
+from fluvial.serialization.structure import is_plain_data
 
 MapLocation: TypeAlias = str | Device | Mapping[str, str] | Callable[[Any, str], Any] | None
 _PYTORCH_SUFFIXES = ".pt", ".pth", ".bin", ".ckpt", ".tar"
@@ -44,24 +44,23 @@ def save(
     """Write `obj` to a path or a binary file. A path gets either the whole new checkpoint, or keeps what it had.
 
     A name such as *.pt or *.pth gets PyTorch's format, and *.safetensors gets that. With any other name it is
-    safetensors if that can hold the object: tensors, numbers, strings and None, in dicts, lists and tuples.
+    safetensors if that keeps all of the object: tensors, numbers, strings and None, in dicts, lists and tuples.
 
     >>> save({"epoch": 3, "weights": [flow.ones(2)]}, file := io.BytesIO())
     >>> load(io.BytesIO(file.getvalue()))
     {'epoch': 3, 'weights': [tensor([1., 1.])]}
     """
     _check_pickle_module(pickle_module, "save")
-    if not _use_new_zipfile_serialization:
-        raise NotImplementedError("save: the format of PyTorch 1.5 and before can be read, but not written.")
     if format not in ("pt", "safetensors", None):
         raise ValueError(f"save: format must be 'pt', 'safetensors' or None, but got {format!r}.")
     name = str(os.fspath(f) if isinstance(f, os.PathLike) else getattr(f, "name", f)).lower()
-    if format == "safetensors" or (format is None and not name.endswith(_PYTORCH_SUFFIXES)):
-        try:
-            return native.write(obj, f)
-        except NotPlainData:
-            if format or name.endswith(".safetensors"):
-                raise
+    is_safetensors = format == "safetensors" or (format is None and name.endswith(".safetensors"))
+    if not _use_new_zipfile_serialization:
+        if is_safetensors:
+            raise ValueError("save: a safetensors file has no older format. Leave _use_new_zipfile_serialization out.")
+        return files.write_with(f, lambda stream: pt.write_old(obj, stream, pickle_protocol))
+    if is_safetensors or (format is None and not name.endswith(_PYTORCH_SUFFIXES) and is_plain_data(obj)):
+        return native.write(obj, f)
     files.write_with(f, lambda stream: pt.write(obj, stream, pickle_protocol))
 
 
@@ -120,4 +119,6 @@ def load(
         except (NotImplementedError, Refusal):
             raise
         except _SIGNS_OF_DAMAGE as fault:
+            if weights_only is False and isinstance(fault, AttributeError):  # a class has moved, or changed
+                raise
             raise files.damaged(f, f"{type(fault).__name__}: {fault}") from fault

@@ -79,8 +79,6 @@ def __deepcopy__(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
         data = tensor.detach().clone()
     result = memo[id(tensor)] = _leaf(type(tensor), data, tensor.requires_grad)
     result.__dict__.update(copy.deepcopy(attributes_of(tensor), memo))
-    if (
-        not isinstance(tensor, Parameter) and tensor.grad is not None
-    ):  # as in PyTorch, a parameter's stays behind
+    if not isinstance(tensor, Parameter) and tensor.grad is not None:  # as in PyTorch, a parameter's stays behind
         result.grad = copy.deepcopy(tensor.grad, memo)
     return result

@@ -14,14 +14,24 @@ from fluvial.core.dispatch import refresh
 from fluvial.core.host import read, share_array
 from fluvial.core.tensor import Tensor
 from fluvial.nn.parameter import Parameter
+from fluvial.serialization.copying import attributes_of
 
 _RESERVED_NAME = "__metadata__"
 _SEQUENCES = {"list": list, "tuple": tuple}
 _MAPPINGS = {"ordered_dict": OrderedDict, "dict": dict}
 
 
-class NotPlainData(TypeError):
-    """The object needs a pickle."""
+def is_plain_data(value: Any, enclosing: tuple[int, ...] = ()) -> bool:
+    """Whether the format would keep every type and attribute in `value`, but for those of NumPy's scalars."""
+    kind = type(value)
+    if kind in (Tensor, Parameter):
+        return not value.is_meta and not attributes_of(value)
+    if isinstance(value, np.generic):
+        return value.dtype.kind in "biufcU"
+    if kind not in (list, tuple, dict, OrderedDict):
+        return value is None or kind in (bool, int, float, complex, str)
+    items = itertools.chain(value, value.values()) if isinstance(value, dict) else value
+    return id(value) not in enclosing and all(is_plain_data(item, (*enclosing, id(value))) for item in items)
 
 
 def check_is_local(tensor: Tensor, name: str) -> None:
@@ -54,7 +64,7 @@ class Encoder:
         for tag, mapping in _MAPPINGS.items():
             if isinstance(value, mapping):
                 return {tag: [[self.encode(key, path), self.encode(value[key], (*path, str(key)))] for key in value]}
-        raise NotPlainData(
+        raise TypeError(
             f"save: {'.'.join(path) or 'the object'} is a {type(value).__name__}, but a safetensors file holds only"
             " tensors, numbers, strings and None, in dicts, lists and tuples. Save a module's or optimizer's"
             " `state_dict()`, or name the file *.pt."

@@ -16,11 +16,12 @@ from fluvial.backends.allocator import allocate
 from fluvial.core.host import share_array
 from fluvial.ir import dtypes
 from fluvial.ops import TypedStorage, UntypedStorage
-from fluvial.serialization.pt.unpickling import CarefulUnpickler, Unpickler
+from fluvial.serialization.pt.unpickling import Unpickler
+from fluvial.serialization.pt.vetting import CarefulUnpickler
 
 # Takes a storage on the CPU and the device that it was saved from, and gives it where it should be.
 Placer = Callable[[UntypedStorage, str], UntypedStorage]
-_ZIP_START, _OLD_MAGIC = b"PK\x03\x04", 0x1950A86A20F9469CFC6C
+_ZIP_START, OLD_MAGIC = b"PK\x03\x04", 0x1950A86A20F9469CFC6C
 _CHUNK, _BEST_DEFLATION = 1 << 24, 1032
 
 
@@ -52,13 +53,17 @@ class _Storages:
         raise NotImplementedError
 
     def find(self, identifier: Any) -> Any:
+        if type(identifier) is not tuple:
+            raise ValueError(f"a {type(identifier).__name__} does not name a storage")
         tag, kind, key, location, count, *part = identifier
+        if not all(isinstance(text, str) for text in (tag, key, location)):
+            raise ValueError("a storage's tag, key and device must be strings")
         if tag != "storage" or not issubclass(kind, TypedStorage | UntypedStorage) or any(part):
-            raise ValueError(f"{identifier!r} does not name a storage")
+            raise ValueError(f"{key!r} does not name a whole storage")
         dtype = getattr(kind, "dtype", dtypes.uint8)
         if key not in self.found:
             if type(count) is not int or count < 0:
-                raise ValueError(f"a storage has {count!r} elements")
+                raise ValueError(f"storage {key} has no valid size")
             memory = self.memory_for(key, count * dtype.itemsize, dtype)
             self.found[key] = memory, dtype, self.place(UntypedStorage._on(share_array(memory)), location)
         storage = self.found[key][2]
@@ -130,10 +135,10 @@ class _Sequel(_Storages):
 
     def load(self, unpickler: Callable[[IO[bytes]], Unpickler]) -> Any:
         content = self.content
-        if unpickler(content).load() != _OLD_MAGIC:
+        if unpickler(content).load() != OLD_MAGIC:
             raise ValueError("it is a plain pickle, which `pickle.load` opens")
         _, _, obj, keys = (unpickler(content).load() for _ in range(4))  # first the protocol, and the system's sizes
-        if sorted(keys) != sorted(self.found):
+        if type(keys) is not list or set(map(type, keys)) - {str} or sorted(keys) != sorted(self.found):
             raise ValueError("it lists other storages than it uses")
         self.is_swapped = sys.byteorder != "little"
         for key in keys:

@@ -1,4 +1,4 @@
-"""Writes the zip archive that `torch.load` reads."""
+"""Writes what `torch.load` reads: the zip archive, or the format of PyTorch 1.5 and before."""
 
 from __future__ import annotations
 
@@ -21,9 +21,11 @@ from fluvial.ir import dtypes
 from fluvial.nn.parameter import Buffer, Parameter
 from fluvial.ops import TypedStorage, is_storage
 from fluvial.serialization.copying import attributes_of
+from fluvial.serialization.pt.reading import OLD_MAGIC
 from fluvial.serialization.structure import check_is_local
 
 _ALIGNMENT = 64  # of each record, so that a mapped file can be computed on
+_OLD_VERSION = 1001
 _PUBLIC = "fluvial", "fluvial.nn", "fluvial.nn.functional", "fluvial.optim", "fluvial.optim.lr_scheduler"
 
 
@@ -101,6 +103,12 @@ class _Pickler(pickle._Pickler):
         return _Name("torch._utils._rebuild_tensor_v3"), (*view, False, OrderedDict(), plain.dtype)
 
 
+class _OldPickler(_Pickler):
+    def persistent_id(self, obj: Any) -> Any:
+        identifier = super().persistent_id(obj)
+        return identifier and (*identifier, None)  # it is no part of a larger storage
+
+
 def _name_of(obj: Any) -> _Name | None:
     """PyTorch's name for `obj`, or else its public one, which stays valid when fluvial's files move."""
     if isinstance(obj, dtypes.dtype):
@@ -112,6 +120,20 @@ def _name_of(obj: Any) -> _Name | None:
             if vars(sys.modules.get(module, object)).get(name) is obj:
                 return _Name(f"{module}.{name}")
     return None
+
+
+def write_old(obj: Any, stream: IO[bytes], protocol: int) -> None:
+    pickler = _OldPickler(pickled := io.BytesIO(), protocol)
+    pickler.dump(obj)
+    records = pickler.records.values()
+    if untyped := [record.dtype for record in records if record.dtype not in TypedStorage.by_dtype]:
+        raise NotImplementedError(f"save: the old format has no {untyped[0]}. Use the zip format.")
+    system = {"protocol_version": _OLD_VERSION, "little_endian": sys.byteorder == "little"}
+    stream.write(b"".join(pickle.dumps(part, protocol) for part in (OLD_MAGIC, _OLD_VERSION, system)))
+    stream.write(pickled.getvalue() + pickle.dumps([record.key for record in records], protocol))
+    for record in records:
+        stream.write((record.memory.size // record.dtype.itemsize).to_bytes(8, "little"))
+        stream.write(record.memory.data)
 
 
 def write(obj: Any, stream: IO[bytes], protocol: int) -> None:
