@@ -217,3 +217,24 @@ def test_spellings_that_older_programs_use(library):
     assert type((1,) + size) is type(size * 2) is library.Size
     assert library.float64.to_complex().to_real() is library.float64
     assert isinstance(x, library.autograd.Variable) and library.compile(abs, disable=True, mode="default")(-x) == 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda library: [np.float32(1), 2.0],
+        lambda library: [[0], [np.float64(2)]],
+        lambda library: [library.tensor(1), 2.5],
+        lambda library: [1, library.tensor(2.0).half()],
+        lambda library: [library.ones(1), library.ones(1, 1, requires_grad=True)],
+    ],
+)
+def test_mixed_data_gets_pytorchs_dtype_and_shape(make):
+    ours, theirs = (library.tensor(make(library)) for library in (flow, torch))
+    assert (ours.numpy().dtype, ours.tolist()) == (theirs.numpy().dtype, theirs.tolist())
+
+
+@both
+def test_the_old_constructor_ignores_the_default_device(library):
+    with library.device("meta"):
+        assert library.Tensor([3]).item() == 3

@@ -143,3 +143,7 @@ def test_dropout_uses_one_mask_forward_and_backward():
     result = F.dropout(x, 0.3)
     result.sum().backward()
     assert flow.equal(x.grad, result)
+
+
+def test_a_float_may_be_the_seed():
+    assert flow.manual_seed(2.5).initial_seed() == 2

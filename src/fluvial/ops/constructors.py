@@ -42,7 +42,7 @@ def _constructed(args: tuple[Any, ...], dtype: DType, device: str | Device | Non
 def _new(cls: type[Tensor], *args: Any, device: str | Device | None = None) -> Tensor:
     """`Tensor(2, 3)` is `empty(2, 3)`, `Tensor([2, 3])` holds those numbers, and `Tensor(x)` is a view of `x`."""
     dtype = args[0].dtype if args and isinstance(args[0], Tensor) else get_default_dtype()
-    result = _constructed(args, dtype, device)
+    result = _constructed(args, dtype, device or "cpu")  # as in PyTorch, whatever the default device
     result.__class__ = cls
     return result
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
 
-from fluvial.autograd.modes import no_grad
-from fluvial.backends.allocator import allocate
 from fluvial.core import trees
 from fluvial.core.device import device as Device
 from fluvial.core.device import usable
+from fluvial.core.dispatch import fresh
 from fluvial.core.errors import error, published
-from fluvial.core.host import borrow_array, read, share_array
-from fluvial.core.promotion import common_dtype, default_of
+from fluvial.core.host import borrow_array, read
+from fluvial.core.meta import meta_of
+from fluvial.core.promotion import common_dtype, default_of, promote_types
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.distributed.conversion import from_whole
@@ -38,35 +40,81 @@ __all__ = [
 ]
 
 
+_PYTHON_NUMBERS = {bool, int, float, complex}
+_SEQUENCES = {list, tuple}
+_MOST_DIMENSIONS = 64
+_OVERFLOW = "an integer overflows int64. Pass floats instead."
+
+
+def _innermost(data: Any) -> tuple[Any, set[type]]:
+    """The items of nested lists and tuples, and their types."""
+    items = data if type(data) in _SEQUENCES else [data]
+    for _ in range(_MOST_DIMENSIONS):
+        kinds = set(map(type, items))
+        if kinds <= _PYTHON_NUMBERS or not any(issubclass(kind, list | tuple) for kind in kinds):
+            return items, kinds
+        items = list(itertools.chain.from_iterable(x if isinstance(x, list | tuple) else [x] for x in items))
+    raise error(ValueError, f"the sequences are nested more than {_MOST_DIMENSIONS} deep.")
+
+
+def _dtype_in(array: np.ndarray) -> DType:
+    if dtypes.is_known(native := array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")):
+        return dtypes.of_numpy(native)
+    if array.dtype == object and all(isinstance(item, int) for item in array.flat):
+        raise error(ValueError, _OVERFLOW)
+    raise error(TypeError, f"expected numbers, but got data of {array.dtype}.")
+
+
+def _natural_dtype(item: Any) -> DType:
+    """Python's numbers have no width of their own."""
+    if isinstance(item, Tensor):
+        return item.dtype
+    dtype = _dtype_in(np.asarray(item))
+    return dtype if hasattr(item, "__array__") else default_of(dtype._kind)
+
+
+def _readable(item: Any) -> Any:
+    """As in PyTorch, a tensor of one element counts as a number, whatever its rank."""
+    if not isinstance(item, Tensor):
+        return item
+    return item.item() if item.numel() == 1 else read(item)
+
+
 def _as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray, DType]:
     """`data` as an array, and the dtype that it should have."""
-    first = data
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
-    if isinstance(first, Tensor):
-        data = trees.map_leaves(lambda item: read(item) if isinstance(item, Tensor) else item, data)
+    if isinstance(data, np.ndarray):
+        return data, checked_dtype(dtype, _dtype_in(data))
+    items, kinds = _innermost(data)
+    is_plain = kinds <= _PYTHON_NUMBERS
+    if not is_plain and any(issubclass(kind, Tensor) for kind in kinds):
+        data = trees.map_leaves(_readable, data)
     try:
-        with no_grad():  # lets NumPy read the tensors among numbers
-            array = np.asarray(data)
+        array = np.asarray(data)
     except ValueError:
         raise error(ValueError, "the nested sequences have different lengths. Make them rectangular.") from None
-    if not dtypes.is_known(array.dtype.newbyteorder("=")):
-        if array.dtype == object and all(isinstance(item, int) for item in array.flat):
-            raise error(ValueError, "an integer overflows int64. Pass floats instead.")
-        raise error(TypeError, f"expected numbers, but got data of {array.dtype}.")
-    natural = dtypes.of_numpy(array.dtype.newbyteorder("="))
-    if not isinstance(first, np.ndarray | np.generic | Tensor):  # Python's numbers have no width of their own
-        if natural is dtypes.uint64 and dtype is None:
-            raise error(ValueError, "an integer overflows int64. Pass floats instead.")
-        if natural.is_complex and not checked_dtype(dtype, natural).is_complex:
-            raise error(TypeError, f"complex numbers cannot be stored as {dtype}. Pass their real parts.")
-        natural = default_of(natural._kind)
+    found = _dtype_in(array)
+    natural = default_of(found._kind) if is_plain else functools.reduce(promote_types, {*map(_natural_dtype, items)})
     wanted = checked_dtype(dtype, natural)
-    if wanted._kind is dtypes.Kind.INTEGER and array.size and not isinstance(data, np.ndarray):
+    if complex in kinds and not wanted.is_complex:
+        raise error(TypeError, f"complex numbers cannot be stored as {wanted}. Pass their real parts.")
+    if wanted._kind is dtypes.Kind.INTEGER and wanted is not found and array.size:
         limits = np.iinfo(wanted._numpy)
         if not (array.min() >= (limits.min if wanted.is_signed else -limits.max) and array.max() <= limits.max):
+            if dtype is None:
+                raise error(ValueError, _OVERFLOW)
             raise error(RuntimeError, f"a value cannot be converted to {wanted} without overflow.")
     return array, wanted
+
+
+def _copied(array: np.ndarray, dtype: DType) -> Tensor:
+    result = fresh(meta_of(array.shape, dtype))
+    memory = np.ndarray(array.shape, dtype._numpy, result._data)
+    if array.dtype == dtype._numpy:
+        memory[...] = array
+    else:
+        with np.errstate(all="ignore"):
+            memory[...] = array.real if array.dtype.kind == "c" and dtype.is_floating_point else array
+    return result
 
 
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
@@ -81,11 +129,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     if isinstance(data, Tensor):
         result = data.detach().to(options.get("dtype") or data.dtype, copy=True)
     else:
-        array, dtype = _as_array(data, options.get("dtype"))
-        copied = allocate(array.size * dtype.itemsize).view(dtype._numpy).reshape(array.shape)
-        with np.errstate(all="ignore"):
-            copied[...] = array.real if array.dtype.kind == "c" and dtype.is_floating_point else array
-        result = share_array(copied)
+        result = _copied(*_as_array(data, options.get("dtype")))
         if state.recorder is not None and state.recorder.is_static:
             result = result.clone()  # each replay needs its own
     if options.get("placement") is not None or options.get("sbp") is not None:

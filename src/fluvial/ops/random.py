@@ -32,13 +32,13 @@ __all__ = [
 ]  # fmt: skip
 
 
-def manual_seed(seed: int) -> Generator:
+def manual_seed(seed: int | float) -> Generator:
     """Seed the default generator, for local and for global tensors.
 
     >>> flow.rand(1, generator=manual_seed(0)) == flow.rand(1, generator=manual_seed(0))
     tensor([True])
     """
-    return default_generator.manual_seed(seed)
+    return default_generator.manual_seed(int(seed) if isinstance(seed, float) else seed)  # such as `time.time()`
 
 
 def seed() -> int:
