@@ -231,3 +231,31 @@ def test_parameters_as_one_vector_and_folded_norms():
     assert flow.nn.utils.parameters_to_vector(norm.parameters()).equal(ramp(flow, 6))
     norm(conv(x := ramp(flow, 2, 2, 5)))
     assert_same(flow.nn.utils.fuse_conv_bn_eval(conv, norm.eval())(x), norm(conv(x)))
+
+
+@both
+def test_libraries_find_their_own_hooks(library):
+    layer = library.nn.Identity()
+    layer.register_forward_pre_hook(print)
+    assert list(layer._forward_pre_hooks.values()) == [print]
+    layer._forward_hooks[-1] = lambda module, args, output: output + 1
+    assert layer(1) == 2
+
+
+def test_a_subclass_sees_what_it_has_loaded_and_a_failure_takes_it_back():
+    class Summing(flow.nn.Linear):
+        def _load_from_state_dict(self, *args):
+            super()._load_from_state_dict(*args)
+            self.total = self.weight.sum().item()
+
+    layer = Summing(2, 1, bias=False)
+    layer.load_state_dict({"weight": flow.ones(1, 2)})
+    assert layer.total == 2
+    with pytest.raises(RuntimeError, match="Unexpected"):
+        layer.load_state_dict({"weight": flow.zeros(1, 2), "other": flow.ones(1)})
+    assert layer.weight.tolist() == [[1, 1]]
+
+
+def test_data_parallel_runs_without_its_gpus():
+    with pytest.warns(UserWarning, match="no GPUs"):
+        assert flow.nn.DataParallel(flow.nn.Identity(), device_ids=[0, 1])(3) == 3

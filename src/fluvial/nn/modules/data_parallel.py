@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ class DataParallel(Module):
     ) -> None:
         super().__init__()
         if device_ids or output_device is not None:
-            raise NotImplementedError("DataParallel: there are no GPUs to choose from. Leave the devices out.")
+            warnings.warn("DataParallel: there are no GPUs, so the module runs on the CPU.", stacklevel=2)
         self.module, self.dim = module, dim
         self.device_ids: list[int] = []
 

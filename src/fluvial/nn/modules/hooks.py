@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fluvial.autograd.attributes import RemovableHandle
 from fluvial.nn.modules.backward_hooks import BackwardHooks
@@ -22,6 +22,20 @@ Hook = Callable[..., Any]
 global_hooks: dict[int, tuple[str, Any]] = {}
 
 
+class _WithOptions(NamedTuple):
+    hook: Hook
+    with_kwargs: bool = False
+    always_call: bool = False
+
+    def __call__(self, *args: Any) -> Any:
+        return self.hook(*args)
+
+
+def with_options(hook: Hook, with_kwargs: bool, always_call: bool = False) -> Hook | _WithOptions:
+    """A forward hook's entry in its registry. Libraries look there for their own hooks, so most stand bare."""
+    return _WithOptions(hook, with_kwargs, always_call) if with_kwargs or always_call else hook
+
+
 def add_hook(hooks: dict[int, Any], entry: Any, prepend: bool = False) -> RemovableHandle:
     earlier = list(hooks)
     handle = RemovableHandle(hooks, entry)
@@ -38,13 +52,16 @@ def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any
     def entries(registry: str) -> list[Any]:
         return [*global_entries(registry), *getattr(module, registry).values()]
 
+    def forward_entries(registry: str) -> list[_WithOptions]:
+        return [hook if type(hook) is _WithOptions else _WithOptions(hook) for hook in entries(registry)]
+
     def run(hook: Hook, with_kwargs: bool) -> Any:
         replacement = hook(module, args, kwargs, output) if with_kwargs else hook(module, args, output)
         return output if replacement is None else replacement
 
-    waiting, output = entries("_forward_hooks"), None
+    waiting, output = forward_entries("_forward_hooks"), None
     try:
-        for hook, with_kwargs in entries("_forward_pre_hooks"):
+        for hook, with_kwargs, _ in forward_entries("_forward_pre_hooks"):
             given = hook(module, args, kwargs) if with_kwargs else hook(module, args)
             if given is None:
                 continue
@@ -70,7 +87,7 @@ def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any
 
 def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
     """`register_forward_pre_hook`, on every module."""
-    return add_hook(global_hooks, ("_forward_pre_hooks", (hook, False)))
+    return add_hook(global_hooks, ("_forward_pre_hooks", hook))
 
 
 def register_module_forward_hook(
@@ -82,7 +99,7 @@ def register_module_forward_hook(
     ...     _ = flow.nn.Tanh()(flow.ones(1))
     Tanh()
     """
-    return add_hook(global_hooks, ("_forward_hooks", (hook, with_kwargs, always_call)))
+    return add_hook(global_hooks, ("_forward_hooks", with_options(hook, with_kwargs, always_call)))
 
 
 def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:

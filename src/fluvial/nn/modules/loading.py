@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fluvial.autograd.modes import no_grad
@@ -32,12 +32,16 @@ def load_tree(root: Module, state_dict: Mapping[str, Any], strict: bool, assign:
     keys = IncompatibleKeys([], [])
     faults: list[str] = []
     writes: list[Callable[[], object]] = []
-
-    metadata = getattr(state_dict, "_metadata", None) or {}
     afterwards: list[Callable[[], object]] = []
+    undoing: list[Callable[[], object]] = []
+    metadata = getattr(state_dict, "_metadata", None) or {}
 
     def visit(module: Module, prefix: str, entries: dict[str, Any]) -> None:
-        options = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign, "schedule": writes.append}
+        options = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign}
+        if getattr(module._load_from_state_dict, "__module__", "").startswith("fluvial."):
+            options["schedule"] = writes.append
+        else:  # a subclass may go on to use the loaded values, so they are written at once
+            undoing.extend(_restorers(module, assign))
         module._load_from_state_dict(entries, prefix, options, True, *keys, faults)
         for name, child in module._modules.items():
             if child is not None:
@@ -47,6 +51,7 @@ def load_tree(root: Module, state_dict: Mapping[str, Any], strict: bool, assign:
 
     visit(root, "", dict(state_dict))
     if afterwards and not faults:  # such hooks look at the loaded values, and only then say which keys count
+        undoing.clear()
         _run_and_clear(writes)
         _run_and_clear(afterwards)
     for kind, names in ("Unexpected", keys.unexpected_keys), ("Missing", keys.missing_keys):
@@ -54,9 +59,16 @@ def load_tree(root: Module, state_dict: Mapping[str, Any], strict: bool, assign:
             quoted = ", ".join(f'"{name}"' for name in names)
             faults.insert(0, f"{kind} key(s) in state_dict: {quoted}. ")
     if faults:
+        _run_and_clear(undoing[::-1])  # backwards, since tensors may be tied
         raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(root).__name__}:", *faults]))
     _run_and_clear(writes)
     return keys
+
+
+def _restorers(module: Module, assign: bool) -> Iterator[Callable[[], object]]:
+    for name, tensor in module._persistent_tensors().items():
+        if not is_lazy(tensor):
+            yield functools.partial(load_tensor, module, name, tensor if assign else tensor.detach().clone(), assign)
 
 
 def _run_and_clear(actions: list[Callable[[], object]]) -> None:

@@ -18,7 +18,7 @@ from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.nn.modules.changes import Registry, note_change, watch
 from fluvial.nn.modules.hooks import *  # noqa: F403  # programs look for the global hooks in this file
-from fluvial.nn.modules.hooks import Hook, add_hook, call_with_hooks, global_entries, global_hooks
+from fluvial.nn.modules.hooks import Hook, add_hook, call_with_hooks, global_entries, global_hooks, with_options
 from fluvial.nn.modules.loading import IncompatibleKeys, fault_in, load_tensor, load_tree
 from fluvial.nn.modules.substitution import substituted
 from fluvial.nn.parameter import Buffer, Parameter, is_lazy
@@ -53,8 +53,8 @@ class Module:
     _buffers: dict[str, Any]
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
-    _forward_pre_hooks: dict[int, tuple[Hook, bool]]  # each, and whether it takes kwargs
-    _forward_hooks: dict[int, tuple[Hook, bool, bool]]  # and whether it is always called
+    _forward_pre_hooks: dict[int, Hook]
+    _forward_hooks: dict[int, Hook]
     _backward_pre_hooks: dict[int, Hook]
     _backward_hooks: dict[int, Hook]
     _state_dict_pre_hooks: dict[int, Hook]
@@ -95,13 +95,13 @@ class Module:
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)` before each `forward`. It may return other arguments."""
-        return add_hook(self._forward_pre_hooks, (hook, with_kwargs), prepend)
+        return add_hook(self._forward_pre_hooks, with_options(hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after each `forward`. It may return another output."""
-        return add_hook(self._forward_hooks, (hook, with_kwargs, always_call), prepend)
+        return add_hook(self._forward_hooks, with_options(hook, with_kwargs, always_call), prepend)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)` before each backward pass through it. It may return other gradients."""

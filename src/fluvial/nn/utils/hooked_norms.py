@@ -37,7 +37,7 @@ class _Recompute:
 
     @classmethod
     def remove(cls, module: M, name: str, caller: str) -> M:
-        for key, (hook, _) in module._forward_pre_hooks.items():
+        for key, hook in module._forward_pre_hooks.items():
             if isinstance(hook, cls) and hook.name == name:
                 weight = Parameter(hook.weight(module))
                 for suffix in *cls.suffixes, "":
