@@ -126,3 +126,8 @@ def test_the_scaler_skips_and_grows_as_pytorchs_does():
             yield weight.tolist(), saved
 
     assert list(history(flow)) == list(history(torch))
+
+
+def test_autocast_for_a_missing_accelerator_changes_nothing():
+    with pytest.warns(UserWarning, match="autocast is off"), flow.autocast("mps"):
+        assert (flow.ones(1, 1) @ flow.ones(1, 1)).dtype is flow.float32

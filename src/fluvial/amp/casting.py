@@ -13,7 +13,7 @@ from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 
 F = TypeVar("F", bound=Callable[..., Any])
-_DEFAULT_DTYPES = {"cpu": dtypes.bfloat16, "cuda": dtypes.float16}
+_DEFAULT_DTYPES = {"cpu": dtypes.bfloat16, **dict.fromkeys(("cuda", "mps", "xpu"), dtypes.float16)}
 
 
 def is_autocast_available(device_type: str) -> bool:
@@ -68,7 +68,7 @@ class autocast:
         cache_enabled: bool | None = None,  # it allows a cache of converted weights, and changes no result
     ) -> None:
         self.device, self.fast_dtype = _checked(device_type, "autocast"), dtype or get_autocast_dtype(device_type)
-        if enabled and (device_type == "cuda" or self.fast_dtype not in _DEFAULT_DTYPES.values()):
+        if enabled and (device_type != "cpu" or self.fast_dtype not in _DEFAULT_DTYPES.values()):
             warnings.warn(f"autocast is off, since it cannot use {self.fast_dtype} on {device_type}.", stacklevel=2)
             enabled = False
         self._enabled = enabled

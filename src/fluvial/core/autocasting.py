@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -43,6 +44,19 @@ def _casting(function: F, dtype: DType | None) -> F:
             raise
 
     return cast(F, wrapping(casting, function))
+
+
+def autocast_off(function: F) -> F:
+    """For an op that PyTorch leaves alone, though it is made of ops that convert."""
+
+    def uncast(*args: Any, **kwargs: Any) -> Any:
+        active, state.autocast = state.autocast, ()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            state.autocast = active
+
+    return cast(F, functools.wraps(function)(uncast))
 
 
 def autocast_low(function: F) -> F:

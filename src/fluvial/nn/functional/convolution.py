@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fluvial.core.autocasting import autocast_low
+from fluvial.core.autocasting import autocast_low, autocast_off
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir.window import Window
@@ -144,6 +144,7 @@ conv1d, conv2d, conv3d = _CONVOLUTIONS = tuple(map(_convolution, (1, 2, 3)))
 conv_transpose1d, conv_transpose2d, conv_transpose3d = _TRANSPOSES = tuple(map(_transposed_convolution, (1, 2, 3)))
 
 
+@autocast_off
 def convolution(
     input: Tensor,
     weight: Tensor,
