@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import fluvial as flow
+from fluvial.backends import executable
+from fluvial.backends.allocator import allocate
 from tests.ops.checks import assert_same
 
 
@@ -103,3 +105,40 @@ def test_a_graph_shows_itself(capsys):
     printed = capsys.readouterr().out
     assert "traced (float32[6, 4]) -> (float32[])\n" in printed and "\nMatMul [[6, 4], [4, 8], [8]]: gemm" in printed
     assert all(line in repr(graph) for line in ("(1): Tanh()", "-0): StepLR", "plan: (float32[6, 4]) -> (float32[])"))
+
+
+class Block(flow.nn.Module):
+    def __init__(self):
+        super().__init__()
+        layers = flow.nn.Linear(16, 256), flow.nn.BatchNorm1d(256), flow.nn.ReLU(inplace=True), flow.nn.Dropout(0.2)
+        self.body = flow.nn.Sequential(*layers, flow.nn.Linear(256, 16))
+
+    def forward(self, x):
+        return x + self.body(x)
+
+
+@pytest.mark.parametrize("marked", ["blocks", "blocks and their bodies", "calls"])
+def test_checkpointing_saves_memory_and_changes_no_number(marked, monkeypatch):
+    def trained(marked):
+        flow.manual_seed(0)
+        blocks = flow.nn.ModuleList(Block() for _ in range(8))
+        for module in [*blocks] * marked.startswith("blocks") + [b.body for b in blocks] * marked.endswith("bodies"):
+            module.to(flow.nn.graph.GraphModule).activation_checkpointing = True
+
+        def build(x):
+            for block in blocks:
+                x = flow.utils.checkpoint.checkpoint(block, x) if marked == "calls" else block(x)
+            (loss := x.square().mean()).backward()
+            return loss
+
+        graph, sizes = flow.nn.Graph.trace(build), []
+        graph.add_optimizer(flow.optim.SGD(blocks.parameters(), lr=0.01))
+        losses = [graph(flow.randn(512, 16)) for _ in range(2)]
+        with monkeypatch.context() as patch:
+            patch.setattr(executable, "allocate", lambda nbytes: sizes.append(nbytes) or allocate(nbytes))
+            losses.append(graph(flow.randn(512, 16)))
+        return (losses, list(blocks.state_dict().values())), max(sizes)
+
+    (got, memory), (expected, usual_memory) = trained(marked), trained("nothing")
+    assert_same(got, expected)
+    assert memory < usual_memory / 2

@@ -41,7 +41,7 @@ class RegionPlan:
         homes |= {value: self.visible + number for number, value in enumerate(private)}
         # For each kept value: its place among the inputs, outputs and private outputs, its offset, and its savers.
         self.kept = [(homes[value], low, savers.get(value, 0)) for value, low in kept.items()]
-        self.program: Program = compile_program(recorder.calls(), [*outputs, *private])
+        self.program: Program = compile_program(recorder.calls(), [*outputs, *private], stretches=recorder.stretches)
 
 
 class RegionNode(Node):
@@ -177,7 +177,7 @@ def finish_region(recorder: Recorder, label: str) -> Outcome:
             tensor._node = None
 
     storages, outputs = recorder.awaited()
-    key = tuple(recorder.entries), len(recorder.inputs), outputs, sketch
+    key = tuple(recorder.entries), len(recorder.inputs), outputs, sketch, *recorder.stretches
     plan = _plans.get(key)
     if plan is None:
         template = sketch and Template(sketch, len(outside), recorder, outputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -44,7 +45,10 @@ def read_operands(call: Call) -> list[int]:
 class Graph:
     """`nodes` are in an order that can run. Values that no node makes are inputs."""
 
-    def __init__(self, entries: Sequence[Entry], outputs: Sequence[int], merges: bool = True) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], outputs: Sequence[int], merges: bool = True, first_repeat: float = math.inf
+    ) -> None:
+        self._first_repeat = first_repeat  # values from here on repeat others on purpose, and as late as they can
         self.nbytes: dict[int, int] = {}  # of all values but inputs and their later versions
         self.buffers: dict[int, int] = {}  # for a value written in place, the first value in that memory
         self.nodes: list[Node] = []
@@ -70,7 +74,8 @@ class Graph:
                 self._classify_write(node)
             else:
                 key = call, tuple([places[number] for number in node.reads()])
-                twin = node if call.primitive.is_effect or not merges else seen.setdefault(key, node)
+                is_mergeable = merges and not call.primitive.is_effect and first < self._first_repeat
+                twin = seen.setdefault(key, node) if is_mergeable else node
                 if twin is not node:
                     renamed.update(zip(node.results, twin.results))
                     continue
@@ -128,11 +133,15 @@ class Graph:
     def _order_nodes(self) -> None:
         makers: dict[int, Node] = {}
         users: dict[int, list[Node]] = defaultdict(list)
-        last_effect = None
+        last_effect = last_original = None
         for node in self.nodes:
             node.after = [makers[value] for value in node.needs() if value in makers]
             if node.overwrites is not None:
                 node.after += users[node.overwrites]
+            if node.results[0] < self._first_repeat:
+                last_original = node
+            elif last_original is not None:
+                node.after.append(last_original)
             if node.call.primitive.is_effect:
                 node.after += [last_effect] if last_effect else []
                 last_effect = node

@@ -12,9 +12,12 @@ from fluvial.backends.executable import Executable, link
 from fluvial.backends.timeline import Label
 from fluvial.compiler.fusion import fuse, stored_buffers, unfused
 from fluvial.compiler.graph import Entry, Graph, Node
+from fluvial.compiler.recomputation import Recomputation, Stretch
 from fluvial.core.device import CPU, backend_of
 from fluvial.core.primitive import label_of
 from fluvial.ir.steps import Step, Temporary
+
+_FIRST_REPEAT = 1 << 40  # beyond any recorded value
 
 
 class Program(NamedTuple):
@@ -31,13 +34,20 @@ class Program(NamedTuple):
 
 
 def compile_program(
-    entries: Sequence[Entry], outputs: Sequence[int], leading_inputs: Sequence[int] = (), *, as_recorded: bool = False
+    entries: Sequence[Entry],
+    outputs: Sequence[int],
+    leading_inputs: Sequence[int] = (),
+    *,
+    as_recorded: bool = False,
+    stretches: Sequence[Stretch] = (),
 ) -> Program:
     """Compile what it takes to make `outputs`, and the recording's writes to its inputs and other effects.
 
     The program takes `leading_inputs` first, whether it needs them or not. `as_recorded` keeps every op, in order.
     """
-    graph = Graph(entries, outputs, merges=not as_recorded)
+    if stretches:
+        entries = Recomputation(entries, stretches, _FIRST_REPEAT).entries
+    graph = Graph(entries, outputs, not as_recorded, _FIRST_REPEAT)
     groups = unfused(graph) if as_recorded else fuse(graph)
     stored = stored_buffers(graph, groups)
 

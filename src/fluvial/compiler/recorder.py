@@ -15,6 +15,8 @@ import numpy as np
 
 from fluvial.compiler.graph import Entry, Place
 from fluvial.compiler.program import Program, compile_program
+from fluvial.compiler.recomputation import Stretch
+from fluvial.core import trees
 from fluvial.core.caches import PlanCache
 from fluvial.core.dispatch import data_of
 from fluvial.core.primitive import Call
@@ -55,6 +57,8 @@ class Recorder:
         # Each storage's latest value, and its origin. Weak, since what nobody holds at the end need not be stored.
         self.values: dict[ref[Storage], tuple[int, int]] = {}
         self.count = 0
+        self.stretches: list[Stretch] = []
+        self._stretch_starts: list[int] = []
         self.handles: list[ref[Tensor]] = []  # those made here, which have no data yet
         self.old_gradients: dict[int, tuple[Tensor, Tensor | None]] = {}
 
@@ -140,6 +144,15 @@ class Recorder:
             known = values.get(ref(x._storage))
             places.append(self.locate(x) if known is None else (known[0], x._offset - known[1]))
         return tuple(places)
+
+    def begin_stretch(self) -> None:
+        """What is recorded from here to `end_stretch` is computed again for a backward pass in this recording."""
+        self._stretch_starts.append(self.count)
+
+    def end_stretch(self, returned: Any) -> None:
+        first = self._stretch_starts.pop() if self._stretch_starts else 0  # else it began before a flush
+        places = [self.values.get(ref(x._storage)) for x in trees.flatten(returned)[0] if isinstance(x, Tensor)]
+        self.stretches.append(Stretch(first, self.count, tuple(place[0] for place in places if place)))
 
     def is_pending(self, storage: Storage) -> bool:
         """Whether `storage` awaits its value, or a write."""

@@ -77,6 +77,16 @@ def _unchanged(tensor: Tensor, version: int) -> Tensor:
     return tensor
 
 
+def _recorded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    recorder: Any = state.recorder
+    result = None
+    recorder.begin_stretch()
+    try:
+        return (result := function(*args, **kwargs))
+    finally:
+        recorder.end_stretch(result)
+
+
 def checkpoint(
     function: Callable[..., Any],
     *args: Any,
@@ -90,7 +100,8 @@ def checkpoint(
 ) -> Any:
     """`function(*args, **kwargs)`, keeping only its arguments. The backward pass runs it again, with the same draws.
 
-    Under a transform, or inside a compiled function, where the compiler chooses what to keep, it is a plain call.
+    A compiled function honours it if it runs the backward pass too, as `nn.Graph` does. Otherwise the compiler chooses
+    what to keep. Under a transform it is a plain call.
 
     >>> x = flow.tensor([3.0], requires_grad=True)
     >>> flow.autograd.grad(checkpoint(flow.square, x), x)
@@ -101,7 +112,7 @@ def checkpoint(
     first_context, second_context = context_fn() if context_fn else (contextlib.nullcontext(),) * 2
     if not state.grad_enabled or state.transforms or state.recorder is not None:
         with first_context:
-            return function(*args, **kwargs)
+            return function(*args, **kwargs) if state.recorder is None else _recorded(function, args, kwargs)
     stretch = _Stretch(function, (args, kwargs), preserve_rng_state, second_context)
     try:
         with saved_tensors_hooks(stretch.pack, stretch.unpack), first_context:

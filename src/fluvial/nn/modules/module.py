@@ -16,6 +16,7 @@ from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.nn.graph import GraphModule
 from fluvial.nn.modules.changes import Registry, note_change, watch
 from fluvial.nn.modules.hooks import *  # noqa: F403  # programs look for the global hooks in this file
 from fluvial.nn.modules.hooks import Hook, add_hook, call_with_hooks, global_entries, global_hooks, with_options
@@ -354,7 +355,12 @@ class Module:
         non_blocking: bool = False,
         memory_format: MemoryFormat | None = None,
     ) -> Self:
-        """Move or convert the parameters and buffers in place. Integer ones keep their dtype."""
+        """Move or convert the parameters and buffers in place. Integer ones keep their dtype.
+
+        As in OneFlow, `to(nn.graph.GraphModule)` gives the module's settings in a graph instead.
+        """
+        if len(args) == 1 and (args[0] is Module or args[0] is GraphModule):
+            return self if args[0] is Module else GraphModule(self)  # type: ignore[return-value]
         where, dtype, _ = parse_destination(args, device, dtype)
         if dtype is not None and not dtypes.is_inexact(dtype):
             raise TypeError(f"to: a module takes only floating-point or complex dtypes, but got {dtype}.")
