@@ -125,8 +125,8 @@ def __init_subclass__(cls: type[Tensor]) -> None:
 
 
 method(staticmethod(_make_subclass), "_make_subclass")
-method(classmethod(__torch_function__), "__torch_function__")  # type: ignore[arg-type]
-method(classmethod(__init_subclass__), "__init_subclass__")  # type: ignore[arg-type]
+method(classmethod(__torch_function__), "__torch_function__")
+method(classmethod(__init_subclass__), "__init_subclass__")
 
 
 @functools.cache

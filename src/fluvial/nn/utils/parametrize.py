@@ -87,9 +87,7 @@ class ParametrizationList(ModuleList):
             value = step.right_inverse(value)
         originals, values = [getattr(self, name) for name in self._names()], [value] if self.is_tensor else value
         if [getattr(x, "dtype", None) for x in values] != [x.dtype for x in originals]:
-            raise ValueError(
-                f"`right_inverse` must give tensors of {[x.dtype for x in originals]}, not {value!r}."
-            )
+            raise ValueError(f"`right_inverse` must give tensors of {[x.dtype for x in originals]}, not {value!r}.")
         for original, new in zip(originals, values):
             original.data = new
 
@@ -102,7 +100,10 @@ class ParametrizationList(ModuleList):
 
 
 def _register(module: Module, name: str, tensor: Tensor) -> None:
-    (module.register_parameter if isinstance(tensor, Parameter) else module.register_buffer)(name, tensor)  # type: ignore[operator]
+    if isinstance(tensor, Parameter):
+        module.register_parameter(name, tensor)
+    else:
+        module.register_buffer(name, tensor)
 
 
 def _computed_attribute(name: str) -> property:
