@@ -1,3 +1,4 @@
+import itertools
 import math
 import operator
 import random
@@ -6,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import fluvial as flow
 from fluvial.backends.llvm import pool
 from fluvial.backends.llvm.jit import kernel_count
 from fluvial.backends.llvm.processor import host
@@ -261,3 +263,11 @@ def test_what_numpy_must_run():
     assert not is_native(AVX2, copy(dtypes.complex64))
     rare = Load(0), Apply(Formula("rare", None, np.sign), (0,), int64), Store(1, 1)
     assert not is_native(AVX2, copy(int64)._replace(body=rare))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("shape", [(64, 64), (9, 131), (3, 70, 2, 17), (200, 3)])
+def test_transposing_copies(shape, dtype):
+    array = np.arange(np.prod(shape)).astype(dtype).reshape(shape)
+    for order in itertools.permutations(range(len(shape))):
+        assert flow.from_numpy(array).permute(order).contiguous().tolist() == array.transpose(order).tolist()

@@ -87,3 +87,9 @@ class HostCall(NamedTuple):
 
 
 Step: TypeAlias = Launch | HostCall
+
+
+def choose(condition: bool, if_true: list[Step], if_false: list[Step]) -> list[Step]:
+    """The other's launches follow with no tasks, so that no later shape needs new code."""
+    chosen, other = (if_true, if_false) if condition else (if_false, if_true)
+    return chosen + [step._replace(tasks=0) for step in other if isinstance(step, Launch)]

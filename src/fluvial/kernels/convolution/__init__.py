@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import math
 
-from fluvial.ir.steps import Operand, Step, temporary
+from fluvial.ir.steps import Operand, Step, choose, temporary
 from fluvial.ir.target import Target
 from fluvial.ir.window import Window
 from fluvial.kernels.convolution import direct, winograd
 from fluvial.kernels.convolution.staging import plan_copy
-from fluvial.kernels.convolution.tasks import choose
 from fluvial.kernels.gemm import plan_matmul
 
 __all__ = ["plan_convolution", "plan_convolution_input_grad", "plan_convolution_weight_grad"]

@@ -16,12 +16,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fluvial.ir.steps import Operand, Step
+from fluvial.ir.steps import Operand, Step, choose
 from fluvial.ir.target import Target
 from fluvial.ir.window import Window
 from fluvial.kernels.convolution.contraction import Axis, Contraction, plan_contraction
 from fluvial.kernels.convolution.staging import crop, padded, plan_clear, turned
-from fluvial.kernels.convolution.tasks import choose
 
 
 def plan_output(

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 from fluvial.ir import language as kl
 from fluvial.ir.dtypes import int64
-from fluvial.ir.steps import Operand, Step, contiguous_strides, temporary
+from fluvial.ir.steps import Operand, Step, choose, contiguous_strides, temporary
 from fluvial.ir.target import Target
 from fluvial.kernels.boxes import box, list_offsets, unpack
-from fluvial.kernels.convolution.tasks import choose
 from fluvial.kernels.tile import Matrix, spans
 
 _ELEMENTS_PER_TASK = 1 << 15

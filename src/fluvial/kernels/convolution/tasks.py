@@ -5,17 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fluvial.ir import language as kl
-from fluvial.ir.steps import Launch, Operand, Step
+from fluvial.ir.steps import Operand, Step
 from fluvial.ir.target import Target
 from fluvial.kernels.tile import spans
 
 _SUMS_PER_TASK = 4096
-
-
-def choose(condition: bool, if_true: list[Step], if_false: list[Step]) -> list[Step]:
-    """The other's launches follow with no tasks, so that no later shape needs new code."""
-    chosen, other = (if_true, if_false) if condition else (if_false, if_true)
-    return chosen + [step._replace(tasks=0) for step in other if isinstance(step, Launch)]
 
 
 def wanted_tasks(products: int) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fluvial.ir import dtypes
 from fluvial.ir.nest import LoopNest
-from fluvial.ir.steps import Argument, Step, Table, temporary
+from fluvial.ir.steps import Argument, Step, Table, choose, temporary
 from fluvial.ir.target import Target
 from fluvial.kernels.loops import schedules
 from fluvial.kernels.loops.accumulators import MAX_COLUMNS, SLOT, ColumnAccumulators
@@ -15,6 +15,7 @@ from fluvial.kernels.loops.body import Body, analyse
 from fluvial.kernels.loops.cursor import dims_table
 from fluvial.kernels.loops.space import Access, Schedule, Space, classify, find_output_stores, simplify, volume
 from fluvial.kernels.loops.sweep import MAX_LANES, Variant
+from fluvial.kernels.loops.transposing import plan_transposing
 
 # A task's least work, in elements times instructions: a few microseconds.
 _TASK_WORK = 1 << 18
@@ -72,7 +73,9 @@ def plan_loops(target: Target, nest: LoopNest) -> list[Step]:
     variant = Variant(target, body, classify(nest, space, body, output_stores), output_stores)
     grain = max(_TASK_WORK // (sum(body.costs) + _ELEMENT_OVERHEAD), math.prod(nest.shape) // _MAX_TASKS, MAX_LANES)
     plan = _plan_pointwise if space.schedule is Schedule.POINTWISE else _plan_reduction
-    return plan(nest, space, variant, grain)
+    steps = plan(nest, space, variant, grain)
+    transposing = plan_transposing(target, nest, space)
+    return steps if transposing is None else choose(transposing.tasks > 0, [transposing], steps)
 
 
 def _plan_pointwise(nest: LoopNest, space: Space, variant: Variant, grain: int) -> list[Step]:
