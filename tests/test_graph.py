@@ -89,6 +89,13 @@ def test_a_graph_resumes_from_its_state_dict():
         assert graph(x := batch(flow, step)).tolist() == resumed(x).tolist() == twin(x).tolist()
 
 
+def test_checkpointing_can_be_turned_off_again():
+    settings = (layer := flow.nn.Tanh()).to(flow.nn.graph.GraphModule)
+    for mode in True, True, False:
+        settings.activation_checkpointing = mode
+        assert settings.activation_checkpointing == len(layer._forward_hooks) == mode
+
+
 def test_misuse_is_named():
     graph = Training(accumulation=4)
     with pytest.raises(RuntimeError, match=r"Training: .*\[6, 4\].* 4 micro-batches"):

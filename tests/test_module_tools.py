@@ -204,6 +204,12 @@ def test_parametrizations_chain_cache_and_copy():
     assert not parametrize.is_parametrized(layer, "bias") and layer.bias.shape == (1,)
 
 
+def test_a_computed_weight_cannot_be_substituted():
+    layer = flow.nn.utils.parametrizations.weight_norm(flow.nn.Linear(1, 1))
+    with pytest.raises(ValueError, match="computed"):
+        flow.func.functional_call(layer, {"weight": flow.ones(1, 1)}, flow.ones(1))
+
+
 def test_an_old_weight_norm_checkpoint_loads_into_the_new_one():
     old = flow.nn.utils.weight_norm(flow.nn.Linear(3, 2))
     new = flow.nn.utils.parametrizations.weight_norm(flow.nn.Linear(3, 2))

@@ -4,6 +4,7 @@ import threading
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import fluvial as flow
@@ -147,3 +148,11 @@ def test_dropout_uses_one_mask_forward_and_backward():
 
 def test_a_float_may_be_the_seed():
     assert flow.manual_seed(2.5).initial_seed() == 2
+
+
+def test_a_state_of_pytorchs_generator_gives_a_sequence_of_its_own():
+    def first_draw(seed):
+        flow.set_rng_state(flow.from_dlpack(torch.Generator().manual_seed(seed).get_state()))
+        return flow.rand(()).item()
+
+    assert first_draw(1) == first_draw(1) != first_draw(2)

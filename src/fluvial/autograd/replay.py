@@ -150,16 +150,18 @@ class Replay:
         if self.new_leaves or self.structure is not None or len(self.results) != 1:
             return None
         result, arguments = self.results[0], {place: (number, offset) for place, number, offset in self.sourced}
-        if result != (first_output, 0, result.meta, None, None, None) or program.output_bytes != [result.meta.nbytes]:
+        meta = result.meta
+        if result != _Result(first_output, 0, meta, None, None, None) or program.output_bytes != [meta.nbytes]:
             return None
-        buffers, slots = [], []
+        buffers: list[Any] = []
+        slots = []
         for place, low in self.buffers:
             constant = self.constants[place]
             if constant is None and arguments[place][1] != low:
                 return None
             slots += [(len(buffers), arguments[place][0])] if constant is None else []
             buffers.append(constant and bytes_from(constant[0].memory, constant[1] + low))
-        return Direct(program.execute, buffers, slots, result.meta)
+        return Direct(program.execute, buffers, slots, meta)
 
     def run_directly(self, arguments: list[Tensor]) -> Tensor:
         execute, buffers, slots, meta = self.direct  # type: ignore[misc]

@@ -209,6 +209,25 @@ def apply_view(primitive: Primitive, source: Tensor, attributes: tuple[Any, ...]
     return result
 
 
+def apply_moved_view(primitive: Primitive, source: Tensor, attributes: tuple[Any, ...]) -> Tensor:
+    """`apply_view`, for attributes that begin with a dimension and a place along it, which only moves the view.
+
+    A dataset asks for a new place each time. So a plain tensor takes the call for place 0, and makes no new one.
+    """
+    meta, known = source._meta, source._view
+    if source._data is None or source._node is not None or state.recorder is not None:
+        return apply_view(primitive, source, attributes)
+    if known is not None and known.version != source._storage.version:
+        return apply(primitive, source, attributes=attributes)
+    dim, place, *rest = attributes
+    result = primitive.call(((dim, 0, *rest), meta)).result
+    skip = place * meta.strides[dim] * meta.dtype.itemsize
+    view = handle(result, source._storage, source._offset + skip)
+    step = primitive, attributes, 0
+    view._view = View(source, (None, step)) if known is None else View.of(source, (step,))
+    return view
+
+
 def tracked_operands(operands: Sequence[Tensor], level: Level | None) -> int:
     """A bit for each operand that the tape of `level` follows."""
     if level is not None and not level.is_open:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import operator
 import os
@@ -17,6 +18,7 @@ from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 
+_PYTORCH_STATE_BYTES = 5056
 _lock = threading.Lock()
 _epochs = itertools.count()
 
@@ -56,6 +58,8 @@ class Generator:
     def set_state(self, new_state: Tensor) -> Self:
         if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
             raise TypeError("set_state: expected a uint8 tensor, as `get_state` gives.")
+        if new_state.shape == (_PYTORCH_STATE_BYTES,):  # so that a run saved there can resume, with other numbers
+            return self.manual_seed(int.from_bytes(hashlib.sha256(read(new_state).tobytes()).digest()[:8]))
         if new_state.shape != (16,):
             raise RuntimeError(f"set_state: expected 16 bytes, as `get_state` gives, but got {list(new_state.shape)}.")
         seed, draws = read(new_state).copy().view("<u8").tolist()

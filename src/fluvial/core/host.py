@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from fluvial.core.device import META
 from fluvial.core.dispatch import data_of, refresh
 from fluvial.core.errors import error, published
-from fluvial.core.meta import meta_of
+from fluvial.core.meta import Meta, meta_of
 from fluvial.core.state import forbid_replay, state
 from fluvial.core.storage import BorrowedStorage, Storage
 from fluvial.core.tensor import Tensor, handle, method, operand
@@ -23,8 +24,17 @@ def borrow_array(array: np.ndarray) -> Tensor:
     return share_array(array, BorrowedStorage)
 
 
+@functools.lru_cache(maxsize=256)
+def _dense_meta(shape: tuple[int, ...], strides: tuple[int, ...], numpy_dtype: np.dtype[Any]) -> Meta | None:
+    """For the usual array, whose strides are the default ones. The cache also keeps the meta alive."""
+    meta = meta_of(shape, dtypes.of_numpy(numpy_dtype)) if dtypes.is_known(numpy_dtype) else None
+    return meta if meta and strides == tuple(stride * numpy_dtype.itemsize for stride in meta.strides) else None
+
+
 def share_array(array: np.ndarray, kind: type[Storage] = Storage) -> Tensor:
     """A tensor on `array`'s own memory."""
+    if array.flags.c_contiguous and (meta := _dense_meta(array.shape, array.strides, array.dtype)):
+        return handle(meta, kind(np.asarray(array).reshape(-1).view(np.uint8)))
     if not dtypes.is_known(array.dtype):
         if not array.dtype.isnative:
             raise error(ValueError, "the array is not in native byte order. Convert it with `astype` first.")

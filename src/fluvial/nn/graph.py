@@ -39,13 +39,14 @@ class GraphModule:
     @property
     def activation_checkpointing(self) -> bool:
         """Whether a graph computes the module's activations again for the backward pass, instead of keeping them."""
-        return any(hook is _begin_stretch for hook, _ in self._module._forward_pre_hooks.values())
+        return _begin_stretch in self._module._forward_pre_hooks.values()
 
     @activation_checkpointing.setter
     def activation_checkpointing(self, mode: bool) -> None:
         for hooks in self._module._forward_pre_hooks, self._module._forward_hooks:
-            for key in [key for key, (hook, *_) in hooks.items() if hook in (_begin_stretch, _end_stretch)]:
-                del hooks[key]
+            for key, entry in list(hooks.items()):
+                if getattr(entry, "hook", entry) in (_begin_stretch, _end_stretch):
+                    del hooks[key]
         if mode:
             self._module.register_forward_pre_hook(_begin_stretch)
             self._module.register_forward_hook(_end_stretch, always_call=True)

@@ -43,6 +43,8 @@ def substituted(module: Module, tensors: dict[str, Tensor], tie_weights: bool, s
                 raise TypeError(f"functional_call: {name!r} must be a tensor, but is {type(tensor).__name__}.")
             path, _, key = name.rpartition(".")
             owner = module.get_submodule(path)
+            if isinstance(getattr(type(owner), key, None), property):
+                raise ValueError(f"functional_call: {name!r} is computed. Pass the tensors that it is computed from.")
             replaced.setdefault((owner, key), (name, vars(owner).get(key, absent)))
             _put(owner, key, tensor)
         yield

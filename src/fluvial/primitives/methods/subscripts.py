@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fluvial.core.dispatch import apply_view
+from fluvial.core.dispatch import apply_moved_view, apply_view
 from fluvial.core.errors import error
 from fluvial.core.host import share_array
 from fluvial.core.level import constant_beside
@@ -114,7 +114,7 @@ def _sliced(input: Tensor, dim: int, index: slice) -> Tensor:
     length = len(range(start, stop, step))
     if length == size and step == 1:
         return input
-    return apply_view(views.slice_, input, (dim - input._meta.ndim, start, length, min(step, size or 1)))
+    return apply_moved_view(views.slice_, input, (dim - input._meta.ndim, start, length, min(step, size or 1)))
 
 
 class _Lookup(NamedTuple):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fluvial.core.dispatch import apply_view
+from fluvial.core.dispatch import apply_moved_view, apply_view
 from fluvial.core.errors import error, published
 from fluvial.core.meta import checked_dim, checked_sizes
 from fluvial.core.tensor import Tensor, method, tensor_argument
@@ -225,7 +225,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     size = input._meta.shape[dim]
     if not -size <= index < size:
         raise error(IndexError, f"index {index} is out of bounds for dimension {dim + input.ndim} with size {size}.")
-    return apply_view(views.select, input, (dim, index % size))
+    return apply_moved_view(views.select, input, (dim, index % size))
 
 
 @method
@@ -246,7 +246,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     start += size if start < 0 else 0
     if not 0 <= length <= size - start:
         raise error(RuntimeError, f"length {length} from start {start} does not fit a dimension of size {size}.")
-    return apply_view(views.slice_, input, (dim, start, length, 1))
+    return apply_moved_view(views.slice_, input, (dim, start, length, 1))
 
 
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
