@@ -1,5 +1,6 @@
 """The layers for images, and what the op table's small samples do not reach, against PyTorch."""
 
+import importlib
 import inspect
 import itertools
 
@@ -184,3 +185,30 @@ def test_dtypes_under_autocast(name, sample):
             return sample.bind(getattr(library.nn.functional, name), library)(*sample.tensors(library, "bfloat16"))
 
     assert_same(run(flow), run(torch))
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 3), (2, 2, 0)])
+@pytest.mark.parametrize(
+    "make", [lambda: nn.BatchNorm1d(2), lambda: nn.InstanceNorm1d(2, affine=True), lambda: nn.GroupNorm(1, 2)]
+)
+def test_normalizing_nothing_gives_the_weights_no_nan(make, shape):
+    layer = make()
+    layer(flow.ones(shape)).sum().backward()
+    assert layer.weight.grad.tolist() == layer.bias.grad.tolist() == [0, 0]
+
+
+def test_circular_padding_is_contiguous():
+    image = flow.ones(2, 3, 4, 4).contiguous(memory_format=flow.channels_last)
+    assert nn.CircularPad2d(1)(image).is_contiguous()
+
+
+def test_subclasses_of_transposed_convolutions_find_their_output_padding():
+    layer = nn.ConvTranspose2d(1, 1, 3, 2)
+    settings = layer.stride, layer.padding, layer.kernel_size, 2
+    assert layer._output_padding(flow.ones(1, 4, 4), [10, 9], *settings) == [1, 0]
+
+
+def test_layers_are_at_pytorchs_paths():
+    for name in set(torch.nn.modules.__all__) & set(nn.modules.__all__):
+        path = getattr(torch.nn, name).__module__.replace("torch", "fluvial")
+        assert getattr(importlib.import_module(path), name) is getattr(nn, name)

@@ -82,3 +82,12 @@ def test_trapezoid_of_bytes_does_not_wrap_around():
 @pytest.mark.parametrize("subscript", [[[0, 1], [1, 2]], [slice(None), 1], [None, 0], [..., [0, 2]]], ids=str)
 def test_a_list_of_subscripts_stands_for_a_tuple(subscript):
     assert_same(flow.arange(9).view(3, 3)[subscript], torch.arange(9).view(3, 3)[subscript])
+
+
+@pytest.mark.parametrize("name", ["scatter", "scatter_", "scatter_add", "scatter_add_"])
+@pytest.mark.parametrize("shape", [(0, 3), (2, 0), (0,)])
+def test_an_empty_index_keeps_the_source_on_the_tape(name, shape):
+    source = flow.ones(2, 3, requires_grad=True)
+    result = getattr(flow.ones(2, 3), name)(0, flow.zeros(shape, dtype=flow.int64), source)
+    assert result.tolist() == [[1, 1, 1]] * 2
+    assert flow.autograd.grad(result.sum(), source)[0].tolist() == [[0, 0, 0]] * 2

@@ -193,3 +193,32 @@ def test_errors_are_pytorchs(misuse):
         misuse(torch)
     with pytest.raises(expected.type):
         misuse(flow)
+
+
+def test_the_methods_that_recurrent_subclasses_call():
+    def run(lib, layer):
+        x, sizes = lib.ones(2, 5, 3), lib.tensor([4, 1])
+        shapes = layer.get_expected_hidden_size(x, None), layer.get_expected_cell_size(x, None)
+        state = tuple(lib.tensor(normal(*shape)) for shape in shapes)
+        layer.check_forward_args(x, state, None)
+        for refused in (
+            lambda: layer.check_input(x, sizes),
+            lambda: layer.check_hidden_size(state[0], shapes[1]),
+            lambda: layer.check_forward_args(x[0], state, sizes),
+        ):
+            with pytest.raises(RuntimeError):
+                refused()
+        return shapes, [part.tolist() for part in layer.permute_hidden(state, lib.tensor([1, 0]))]
+
+    ours, theirs = twins(lambda nn: nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True, proj_size=2))
+    assert run(flow, ours) == run(torch, theirs)
+
+
+@pytest.mark.parametrize("shapes", [(None, (2, 3)), ((3, 3), None), ((4, 3, 3), (2, 3))])
+def test_merged_masks(shapes):
+    (ours, our_kind), (theirs, their_kind) = (
+        lib.nn.MultiheadAttention(4, 2).merge_masks(*(x and lib.tensor(normal(*x)) for x in shapes), lib.ones(2, 3, 4))
+        for lib in (flow, torch)
+    )
+    assert our_kind == their_kind
+    close(ours, theirs)

@@ -23,7 +23,7 @@ from fluvial.core.state import state as modes
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.ops import as_tensor, stack, tensor, view_as_real, zeros_like
-from fluvial.ops.arrays.reductions import widened
+from fluvial.ops.arguments import widened
 from fluvial.optim.optimizer import Group, Optimizer
 
 State: TypeAlias = SimpleNamespace  # one parameter's state. A rule assigns the new values

@@ -13,7 +13,7 @@ from fluvial.core.tensor import Tensor
 from fluvial.nn import Module
 from fluvial.nn.modules.batchnorm import _BatchNorm
 from fluvial.ops import tensor
-from fluvial.ops.arrays.reductions import widened
+from fluvial.ops.arguments import widened
 from fluvial.optim.lr_scheduler.base import EASINGS, LRScheduler, Rate
 from fluvial.optim.optimizer import Optimizer
 

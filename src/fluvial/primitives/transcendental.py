@@ -41,6 +41,20 @@ class Rsqrt(FloatFunction):
         return grad * (-0.5 * out * out * out)
 
 
+class HalfPower(Sqrt):
+    """`x ** 0.5`. As for other powers, the tape keeps `x`, so the result may be changed in place."""
+
+    def vjp_x(self, grad: Tensor, x: Tensor) -> Tensor:
+        return super().vjp_x(grad, sqrt(x))
+
+
+class NegativeHalfPower(Rsqrt):
+    """`x ** -0.5`, likewise."""
+
+    def vjp_x(self, grad: Tensor, x: Tensor) -> Tensor:
+        return super().vjp_x(grad, rsqrt(x))
+
+
 class Exp(FloatFunction):
     native, reference = staticmethod(maths.exp), np.exp
 
@@ -196,3 +210,4 @@ class Power(Binary):
 sqrt, rsqrt, exp, expm1, log, log1p = Sqrt(), Rsqrt(), Exp(), Expm1(), Log(), Log1p()
 exp2, log2, log10, logaddexp, logaddexp2 = Exp2(), Log2(), Log10(), LogAddExp(), LogAddExp2()
 tanh, sigmoid, erf, sin, cos, power = Tanh(), Sigmoid(), Erf(), Sin(), Cos(), Power()
+half_power, negative_half_power = HalfPower(), NegativeHalfPower()

@@ -23,3 +23,10 @@ def test_uneven_local_batches(mode):
         assert_close(got, expected.numpy()[own])
     for expected, got in zip(plain.buffers(), synced.buffers()):
         assert_close(got, expected.numpy())
+
+
+def test_empty_batches_on_every_rank():
+    layer = nn.SyncBatchNorm(2)
+    layer(flow.ones(0, 2)).sum().backward()
+    assert layer.running_mean.tolist() == layer.weight.grad.tolist() == [0, 0]
+    assert layer.running_var.tolist() == [1, 1]

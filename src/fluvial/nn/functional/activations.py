@@ -14,8 +14,7 @@ from fluvial.core.meta import checked_dim
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops.arrays.arguments import check_same_dtype, real_number
-from fluvial.ops.arrays.reductions import check_inexact, widened
+from fluvial.ops.arguments import check_floating, check_inexact, check_same_dtype, real_number, widened
 from fluvial.ops.random import draw
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.logic import choose
@@ -30,12 +29,6 @@ __all__ = [
 ]  # fmt: skip
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-
-
-def check_floating(*tensors: Tensor) -> None:
-    for tensor in tensors:
-        if not tensor_argument(tensor).dtype.is_floating_point:
-            raise error(RuntimeError, f"expected real floats, but got {tensor.dtype}. Convert them with `float()`.")
 
 
 def _activated(formula: Callable[..., Tensor], input: Tensor, inplace: bool, *settings: float) -> Tensor:

@@ -11,7 +11,8 @@ from fluvial.core.meta import broadcast_shapes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.nn.functional.dropouts import dropout
-from fluvial.ops.arrays.reductions import peak_of, widened
+from fluvial.ops.arguments import widened
+from fluvial.ops.arrays.reductions import peak_of
 from fluvial.primitives.attention import attention, scores
 from fluvial.primitives.logic import choose
 from fluvial.primitives.matmul import check_same_dtype
@@ -56,7 +57,7 @@ def scaled_dot_product_attention(
         operands.append(_additive(attn_mask, query).expand(*batch, q.shape[-2], k.shape[-2]))
     scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else float(scale)
     if dropout_p or is_decomposed("scaled_dot_product_attention"):
-        return _with_dropout(*(*operands, None)[:4], bool(is_causal), scale, dropout_p)  # type: ignore[arg-type,call-arg]
+        return _with_dropout(*(*operands, None)[:4], bool(is_causal), scale, float(dropout_p))  # type: ignore[arg-type,call-arg]
     return attention(*operands, attributes=(bool(is_causal), scale))[0]
 
 

@@ -6,12 +6,13 @@ from fluvial.autograd.static import fused
 from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
+from fluvial.core.promotion import promote_types
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.nn.functional.activations import check_floating
 from fluvial.nn.functional.layers import linear
 from fluvial.nn.functional.losses import checked_reduction, reduced
-from fluvial.ops.arrays.reductions import peak_of, widened
+from fluvial.ops.arguments import check_floating, widened
+from fluvial.ops.arrays.reductions import peak_of
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.indexing import checked
 from fluvial.primitives.logic import choose
@@ -41,6 +42,8 @@ class _Classes:
         shape = self.input.shape[: self.dim] + self.input.shape[self.dim + 1 :]
         if tensor_argument(target).dtype not in (dtypes.int64, dtypes.uint8):
             raise error(RuntimeError, f"class indices must be int64, but got {target.dtype}. Use `long()`.")
+        if not shape and target.shape == (1,):  # a single example's class may come in a vector
+            target = target.squeeze(0)
         if target.shape != shape:
             kind = ValueError if target.ndim == len(shape) and target.shape[:1] != shape[:1] else RuntimeError
             raise error(
@@ -111,7 +114,8 @@ def cross_entropy(
         if ignore_index >= 0:
             raise error(RuntimeError, "ignore_index needs a target of class indices, not of probabilities.")
         smoothed = target * (1 - label_smoothing) + label_smoothing / max(classes.count, 1)
-        return reduced((smoothed * surprise()).sum(classes.dim), reduction).to(input.dtype)
+        dtype = promote_types(input.dtype, target.dtype)
+        return reduced((smoothed * surprise()).sum(classes.dim), reduction).to(dtype)
     chosen, counts, weights = classes.targets(target, ignore_index)
     losses = (log_total - classes.pick(shifted, chosen)) * weights
     if label_smoothing:

@@ -12,10 +12,9 @@ from fluvial.core.errors import error
 from fluvial.core.level import constant_beside
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.nn.functional.activations import check_floating
 from fluvial.nn.functional.losses import reduced
-from fluvial.ops.arrays.arguments import counting, integer, integers
-from fluvial.ops.arrays.reductions import widened
+from fluvial.ops.arguments import check_floating, integer, integers, widened
+from fluvial.ops.arrays.arguments import counting
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.indexing import checked, ensured, picked
 from fluvial.primitives.logic import choose

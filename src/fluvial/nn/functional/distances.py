@@ -7,8 +7,7 @@ from fluvial.autograd.static import fused
 from fluvial.core.errors import error
 from fluvial.core.level import constant_beside
 from fluvial.core.tensor import Tensor, tensor_argument
-from fluvial.nn.functional.activations import check_floating
-from fluvial.ops.arrays.reductions import widened
+from fluvial.ops.arguments import check_floating, widened
 from fluvial.ops.linalg.norms import vector_norm
 from fluvial.primitives.logic import choose
 

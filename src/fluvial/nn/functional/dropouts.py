@@ -9,7 +9,7 @@ from fluvial.autograd.static import fused
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.nn.functional.activations import SELU_ALPHA, SELU_SCALE
-from fluvial.ops.arrays.reductions import check_inexact, widened
+from fluvial.ops.arguments import check_inexact, real_number, widened
 from fluvial.ops.random import draw
 from fluvial.primitives.logic import choose
 from fluvial.primitives.mutation import update
@@ -21,7 +21,7 @@ def _dropped(
     formula: Callable[..., Tensor], input: Tensor, p: float, training: bool, inplace: bool, channel_dim: int | None
 ) -> Tensor:
     """The elements along the dimensions after `channel_dim` share one draw."""
-    meta = tensor_argument(input)
+    meta, p = tensor_argument(input), real_number(p, "p")
     if not 0 <= p <= 1:
         raise error(ValueError, f"the probability has to be between 0 and 1, but got {p}.")
     if not training or p == 0 or not meta.numel:

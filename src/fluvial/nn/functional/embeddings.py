@@ -6,10 +6,9 @@ from fluvial import ops
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.nn.functional.activations import check_floating
 from fluvial.nn.functional.layers import FailedAssertion
-from fluvial.ops.arrays.arguments import as_indices, check_same_dtype, counting, integer
-from fluvial.ops.arrays.reductions import widened
+from fluvial.ops.arguments import check_floating, check_same_dtype, integer, widened
+from fluvial.ops.arrays.arguments import as_indices, counting
 from fluvial.ops.linalg.norms import vector_norm
 from fluvial.primitives.bags import add_rows
 from fluvial.primitives.creation import indices_along

@@ -12,9 +12,8 @@ from fluvial.core.errors import error
 from fluvial.core.meta import broadcast_shapes
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.nn.functional.activations import check_floating, logsigmoid
-from fluvial.ops.arrays.arguments import check_same_dtype, real_number
-from fluvial.ops.arrays.reductions import widened
+from fluvial.nn.functional.activations import logsigmoid
+from fluvial.ops.arguments import check_floating, check_same_dtype, real_number, widened
 from fluvial.primitives.indexing import ensured
 from fluvial.primitives.logic import choose
 from fluvial.primitives.transcendental import logaddexp

@@ -10,10 +10,10 @@ from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.nn.functional.activations import check_floating
 from fluvial.nn.functional.distances import pairwise_distance
 from fluvial.nn.functional.losses import checked_reduction, reduced
-from fluvial.ops.arrays.arguments import check_same_dtype, with_a_dimension
+from fluvial.ops.arguments import check_floating, check_same_dtype
+from fluvial.ops.arrays.arguments import with_a_dimension
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.indexing import checked, ensured, scattered
 from fluvial.primitives.logic import choose

@@ -15,9 +15,9 @@ from fluvial.distributed.env import get_world_size
 from fluvial.distributed.transport import all_reduce
 from fluvial.ir import dtypes
 from fluvial.ir.window import Window
-from fluvial.nn.functional.windows import check_floating, check_reals, positive_integer
+from fluvial.nn.functional.windows import positive_integer
 from fluvial.ops import cat, div
-from fluvial.ops.arrays.reductions import check_inexact, widened
+from fluvial.ops.arguments import check_floating, check_inexact, check_reals, widened
 from fluvial.ops.limits import finfo
 from fluvial.primitives.methods.conversion import formatted_like
 from fluvial.primitives.pooling import window_sum
@@ -44,11 +44,16 @@ def _last_dims(input: Tensor, normalized_shape: Sequence[int]) -> tuple[int, ...
     return tuple(range(-len(shape), 0))
 
 
+def _mean(x: Tensor, dims: tuple[int, ...], keepdim: bool = True) -> Tensor:
+    """The mean of nothing is 0 here: a NaN would reach the weight's gradient, although no result shows it."""
+    return x.mean(dims, keepdim) if x.numel() else x.sum(dims, keepdim)
+
+
 def _moments(x: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, `x` less the mean, and the variance."""
-    mean = x.mean(dims, keepdim=True)
+    mean = _mean(x, dims)
     centered = x - mean
-    return mean, centered, centered.square().mean(dims, keepdim=True)
+    return mean, centered, _mean(centered.square(), dims)
 
 
 @fused
@@ -191,6 +196,7 @@ def sync_batch_norm(
 
     own_count = x.new_full((1,), x.shape[0] * x.shape[2:].numel())
     sums, count = total(cat([x.sum(dims), own_count])).split([x.shape[1], 1])
+    momentum, count = momentum * (count > 0).to(x.dtype), count.clamp(min=1)  # every rank's batch may be empty
     mean = sums / count
     centered = x - _by_channel(mean, x)
     squares = total(centered.square().sum(dims).contiguous())
@@ -252,7 +258,7 @@ def group_norm(
 
     def group_mean(values: Tensor) -> Tensor:
         """Taken channel by channel first, and given for each channel: such loops suit any order in memory."""
-        by_channel = values.mean(tuple(range(2, x.ndim))) if x.ndim > 2 else values
+        by_channel = _mean(values, tuple(range(2, x.ndim)), keepdim=False) if x.ndim > 2 else values
         by_group = by_channel.unflatten(1, (groups, size)).mean(2, keepdim=True)
         return by_group.expand(-1, -1, size).reshape(*shape[:2], *[1] * (x.ndim - 2))
 

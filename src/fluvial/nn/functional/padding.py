@@ -70,7 +70,9 @@ def _padded(input: Tensor, counts: tuple[int, ...], mode: str, value: float | No
             result = _with_constant(result, -back, before, after, 0 if value is None else value)
         else:
             result = _with_copies(result, -back, before, after, mode)
-    return input.clone() if result is input else formatted_like(result, input)
+    if result is input:
+        return input.clone()
+    return result.contiguous() if mode == "circular" else formatted_like(result, input)
 
 
 _pad, _padded_in_float32 = pad, autocast_float32(_padded)

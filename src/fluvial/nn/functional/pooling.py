@@ -19,8 +19,6 @@ from fluvial.nn.functional.windows import (
     F,
     Ints,
     as_batch,
-    check_floating,
-    check_reals,
     covered_size,
     named,
     output_size,
@@ -29,7 +27,7 @@ from fluvial.nn.functional.windows import (
     window_of,
 )
 from fluvial.ops import div, rand_like, where
-from fluvial.ops.arrays.reductions import check_inexact, widened
+from fluvial.ops.arguments import check_floating, check_inexact, check_reals, widened
 from fluvial.ops.creation import shaped_like
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.indexing import gather, scatter

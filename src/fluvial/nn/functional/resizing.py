@@ -13,7 +13,8 @@ from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.kernels.filters import Filter
 from fluvial.nn.functional.pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
-from fluvial.nn.functional.windows import Ints, check_floating, per_dimension
+from fluvial.nn.functional.windows import Ints, per_dimension
+from fluvial.ops.arguments import check_floating
 from fluvial.primitives.pooling import resample
 
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]

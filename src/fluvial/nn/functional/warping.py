@@ -11,9 +11,8 @@ from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, tensor_argument
-from fluvial.nn.functional.windows import check_floating
 from fluvial.ops import cat, where
-from fluvial.ops.arrays.reductions import widened
+from fluvial.ops.arguments import check_floating, widened
 from fluvial.ops.creation import shaped_like
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.indexing import gather

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -25,17 +24,6 @@ def named(name: str, doc: str) -> Callable[[F], F]:
         return function
 
     return decorate
-
-
-def check_reals(**arguments: Any) -> None:
-    for name, value in arguments.items():
-        if not isinstance(value, numbers.Real) and not (isinstance(value, Tensor) and not value.ndim):
-            raise error(TypeError, f"`{name}` must be a real number, but got {value!r}.")
-
-
-def check_floating(input: Tensor) -> None:
-    if not tensor_argument(input).dtype.is_floating_point:
-        raise error(RuntimeError, f"expected a real floating-point dtype, but got {input.dtype}. Convert it with `to`.")
 
 
 def positive_integer(name: str, given: int) -> int:

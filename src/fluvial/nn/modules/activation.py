@@ -7,6 +7,7 @@ from fluvial.ir.dtypes import dtype as DType
 from fluvial.nn import functional as F
 from fluvial.nn.functional.layers import FailedAssertion
 from fluvial.nn.init import constant_
+from fluvial.nn.modules.attention import MultiheadAttention as MultiheadAttention  # PyTorch has it here
 from fluvial.nn.modules.linear import Where, add_parameters
 from fluvial.nn.modules.module import Module
 from fluvial.nn.parameter import Parameter

@@ -102,3 +102,17 @@ class MultiheadAttention(Module):
             batch_first=self.batch_first,
         )
         return self.out_proj(joined), attention
+
+    def merge_masks(
+        self, attn_mask: Tensor | None, key_padding_mask: Tensor | None, query: Tensor
+    ) -> tuple[Tensor | None, int | None]:
+        """One mask for self-attention over a batch-first `query`, and PyTorch's number for its kind.
+
+        That is 1 for padding alone, and 2 for a mask of [batch, heads, length, length].
+        """
+        if attn_mask is None:
+            return key_padding_mask, None if key_padding_mask is None else 1
+        batch, length, _ = query.shape
+        mask = attn_mask.unflatten(0, (batch, -1)) if attn_mask.ndim == 3 else attn_mask
+        mask = mask if key_padding_mask is None else mask + key_padding_mask[:, None, None]
+        return mask.expand(batch, self.num_heads, length, length), 2

@@ -137,19 +137,34 @@ class _ConvTransposeNd(_ConvNd):
             in_channels, out_channels, size, steps, border, gaps, True, extra, groups, bias, padding_mode, device, dtype
         )
 
-    def _padding_to(self, output_size: Sequence[int], input: Tensor) -> list[int]:
-        window = window_of(self._rank, self.kernel_size, self.stride, self.padding, self.dilation)
-        least, sizes = covered_size(as_batch(input, self._rank).shape[2:], window), checked_sizes([output_size])
-        extra = [size - own for size, own in zip(sizes[-self._rank :], least)]
-        if len(sizes) not in (self._rank, input.ndim) or not all(0 <= a < b for a, b in zip(extra, window.stride)):
-            most = [own + stride - 1 for own, stride in zip(least, window.stride)]
+    def _output_padding(
+        self,
+        input: Tensor,
+        output_size: Sequence[int] | None,
+        stride: Ints,
+        padding: Ints,
+        kernel_size: Ints,
+        num_spatial_dims: int,
+        dilation: Ints | None = None,
+    ) -> Sequence[int]:
+        """What makes the result `output_size`. Subclasses with their own `forward` call it, as they do PyTorch's."""
+        if output_size is None:
+            return self.output_padding
+        rank = num_spatial_dims
+        window = window_of(rank, kernel_size, stride, padding, dilation or 1)
+        least, sizes = covered_size(as_batch(input, rank).shape[2:], window), checked_sizes([output_size])
+        extra = [size - own for size, own in zip(sizes[-rank:], least)]
+        if len(sizes) not in (rank, input.ndim) or not all(0 <= a < b for a, b in zip(extra, window.stride)):
+            most = [own + step - 1 for own, step in zip(least, window.stride)]
             raise ValueError(
                 f"{self._get_name()}: output_size must be from {list(least)} to {most}, not {list(sizes)}."
             )
         return extra
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        extra = self.output_padding if output_size is None else self._padding_to(output_size, input)
+        extra = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, self._rank, self.dilation
+        )
         return self._convolve(
             input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
         )

@@ -14,7 +14,7 @@ from fluvial.nn.modules.module import Module
 from fluvial.nn.parameter import Parameter
 from fluvial.ops import empty
 
-__all__ = ["Bilinear", "Flatten", "Identity", "Linear"]
+__all__ = ["Bilinear", "Identity", "Linear"]
 
 Where: TypeAlias = str | Device | None
 
@@ -47,23 +47,6 @@ class Identity(Module):
 
     def forward(self, input: Any) -> Any:
         return input
-
-
-class Flatten(Module):
-    """Merges a range of dimensions: by default, all after the batch.
-
-    >>> Flatten()(flow.ones(2, 3, 4)).shape
-    fluvial.Size([2, 12])
-    """
-
-    _repr_attributes = "start_dim", "end_dim"
-
-    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
-        super().__init__()
-        self.start_dim, self.end_dim = start_dim, end_dim
-
-    def forward(self, input: Tensor) -> Tensor:
-        return input.flatten(self.start_dim, self.end_dim)
 
 
 class Linear(Module):

@@ -147,6 +147,36 @@ class RNNBase(_Recurrent):
     def flatten_parameters(self) -> None:
         """Does nothing, since the kernels take the parameters wherever they lie."""
 
+    def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
+        """`input` must be a batch, or the data of a `PackedSequence` that has `batch_sizes`."""
+        if input.dtype is not self.weight_ih_l0.dtype and not modes.autocast:
+            raise self._refusal(ValueError, f"`input` is {input.dtype}, but the weights are {self.weight_ih_l0.dtype}.")
+        if input.ndim != (ndim := 3 if batch_sizes is None else 2):
+            raise self._refusal(RuntimeError, f"expected {ndim} dimensions, but got {list(input.shape)}.")
+        self._check_features(input)
+
+    def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, ...]:
+        return self._state_shapes(self._batch_size(input, batch_sizes))[0]
+
+    def check_hidden_size(
+        self, hx: Tensor, expected_hidden_size: tuple[int, ...], msg: str = "expected a state of {}, but got {}."
+    ) -> None:
+        if hx.shape != expected_hidden_size:
+            raise self._refusal(RuntimeError, msg.format(expected_hidden_size, list(hx.shape)))
+
+    def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        """`check_input`, and that `hidden` is a state for that batch."""
+        self.check_input(input, batch_sizes)
+        self._initial_state(hidden, self._state_shapes(self._batch_size(input, batch_sizes)), input)
+
+    def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
+        """A state, or a tuple of them, with its batch in another order."""
+        if permutation is None:
+            return hx
+        if isinstance(hx, Tensor):
+            return hx.index_select(1, permutation)
+        return tuple(x.index_select(1, permutation) for x in hx)
+
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         if isinstance(input, PackedSequence):
             output, state = self._forward_packed(input, hx)
@@ -157,6 +187,7 @@ class RNNBase(_Recurrent):
     def _forward_padded(self, input: Tensor, hx: Any) -> tuple[Any, State]:
         if input.ndim not in (2, 3):
             raise self._refusal(ValueError, f"expected 2 or 3 dimensions, but got {list(input.shape)}.")
+        self.check_input(input if input.ndim == 3 else input.unsqueeze(1), None)
         if input.ndim == 2:
             initial = self._initial_state(hx, self._state_shapes(), input)
             output, state = self._run(input.unsqueeze(1), None, tuple(x.unsqueeze(1) for x in initial))
@@ -166,21 +197,20 @@ class RNNBase(_Recurrent):
         return output.transpose(0, 1) if self.batch_first else output, state
 
     def _forward_packed(self, input: PackedSequence, hx: Any) -> tuple[Any, State]:
-        if input.data.ndim != 2:
-            raise self._refusal(RuntimeError, f"packed data must be a matrix, but is {list(input.data.shape)}.")
+        self.check_input(input.data, input.batch_sizes)
         sizes = sizes_of(input)
         initial = self._initial_state(hx, self._state_shapes(sizes[0]), input.data)
-        output, state = self._run(input.data, sizes, _reordered(initial, input.sorted_indices))
-        return input._replace(data=output), _reordered(state, input.unsorted_indices)
+        output, state = self._run(input.data, sizes, self.permute_hidden(initial, input.sorted_indices))
+        return input._replace(data=output), self.permute_hidden(state, input.unsorted_indices)
+
+    def _batch_size(self, input: Tensor, batch_sizes: Tensor | None) -> int:
+        return input.shape[0 if self.batch_first else 1] if batch_sizes is None else int(batch_sizes[0])
 
     def _state_shapes(self, *batch: int) -> list[tuple[int, ...]]:
         sizes = [self.proj_size or self.hidden_size, self.hidden_size][: CELLS[self.mode].states]
         return [(self.num_layers * len(self._directions), *batch, size) for size in sizes]
 
     def _run(self, x: Tensor, batch_sizes: list[int] | None, initial: State) -> tuple[Tensor, State]:
-        if x.dtype is not self.weight_ih_l0.dtype and not modes.autocast:
-            raise self._refusal(ValueError, f"the input is {x.dtype}, but the weights are {self.weight_ih_l0.dtype}.")
-        self._check_features(x)
         if not x.shape[0]:
             raise self._refusal(RuntimeError, "the sequences cannot be empty.")
         starts, finals = zip(*(part.unbind() for part in initial)), []
@@ -193,10 +223,6 @@ class RNNBase(_Recurrent):
                 finals.append(final)
             x = ops.cat(outputs, -1) if self.bidirectional else outputs[0]
         return x, tuple(ops.stack(parts) for parts in zip(*finals))
-
-
-def _reordered(state: State, order: Tensor | None) -> State:
-    return state if order is None else tuple(x.index_select(1, order) for x in state)
 
 
 class RNN(RNNBase):
@@ -226,6 +252,9 @@ class LSTM(RNNBase):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("LSTM", *args, **kwargs)
+
+    def get_expected_cell_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, ...]:
+        return self._state_shapes(self._batch_size(input, batch_sizes))[1]
 
 
 class GRU(RNNBase):

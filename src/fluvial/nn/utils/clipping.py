@@ -14,7 +14,7 @@ from fluvial.core.promotion import promote_types
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.sbp import broadcast
 from fluvial.ir import dtypes
-from fluvial.ops.arrays.reductions import widened
+from fluvial.ops.arguments import widened
 from fluvial.ops.linalg.norms import vector_norm
 
 Tensors = Tensor | Iterable[Tensor]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim
 from fluvial.core.tensor import Tensor, tensor_argument
-from fluvial.ops.arrays.arguments import check_tensors, integer, integers
+from fluvial.ops.arguments import check_tensors, integer, integers
 from fluvial.ops.forms import op, with_out
 from fluvial.primitives.matmul import product
 

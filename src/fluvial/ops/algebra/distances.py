@@ -7,10 +7,8 @@ from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.meta import broadcast_shapes
 from fluvial.core.tensor import Tensor, method, tensor_argument
-from fluvial.ops.arrays.arguments import check_same_dtype, real_number
-from fluvial.ops.arrays.reductions import widened
+from fluvial.ops.arguments import check_floating, check_same_dtype, real_number, widened
 from fluvial.ops.linalg.norms import power_except_at, vector_norm
-from fluvial.ops.maths.arguments import check_floating
 
 __all__ = ["cdist", "dist"]
 

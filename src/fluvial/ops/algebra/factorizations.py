@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, tensor_argument
-from fluvial.ops.arrays.arguments import check_same_dtype, flag
+from fluvial.ops.arguments import check_same_dtype, flag
 from fluvial.ops.forms import op, with_out
 from fluvial.ops.linalg import factorizations, pivoted, products, solvers
 from fluvial.ops.linalg.arguments import identity_like, system

@@ -6,7 +6,7 @@ from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ops.algebra.factorizations import SvdResult, qr, svd
-from fluvial.ops.arrays.arguments import flag, integer
+from fluvial.ops.arguments import flag, integer
 from fluvial.ops.creation import shaped_like
 from fluvial.ops.random import standard_normal
 from fluvial.primitives.factorizations.base import matrix_sizes

@@ -8,8 +8,8 @@ from fluvial.core.errors import error, published
 from fluvial.core.meta import checked_dim
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops.arrays.arguments import integers, real_number
-from fluvial.ops.arrays.reductions import Dims, widened
+from fluvial.ops.arguments import integers, real_number, widened
+from fluvial.ops.arrays.reductions import Dims
 from fluvial.ops.forms import pointwise, with_out
 from fluvial.ops.linalg.norms import matrix_norm, vector_norm
 from fluvial.primitives.logic import choose

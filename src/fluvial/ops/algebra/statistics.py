@@ -7,7 +7,7 @@ import warnings
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.arrays.arguments import integer
+from fluvial.ops.arguments import integer
 from fluvial.ops.maths import complex_numbers
 from fluvial.primitives.indexing import ensured
 

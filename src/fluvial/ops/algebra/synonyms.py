@@ -8,7 +8,7 @@ from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ops.algebra.products import check_ndims
-from fluvial.ops.arrays.arguments import check_tensors, flag, integer, real_number
+from fluvial.ops.arguments import check_tensors, flag, integer, real_number
 from fluvial.ops.forms import op, with_out
 from fluvial.ops.linalg import factorizations, products, rank, solvers
 from fluvial.primitives.logic import choose

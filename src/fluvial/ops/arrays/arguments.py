@@ -2,13 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
-import operator
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim
 from fluvial.core.tensor import Tensor, tensor_argument
@@ -19,52 +12,9 @@ from fluvial.primitives.creation import flat_indices
 _MOST_EMPTY_PARTS = 1 << 20
 
 
-def integer(value: Any, name: str) -> int:
-    if type(value) is not int:
-        if isinstance(value, bool) or not hasattr(value, "__index__"):
-            raise error(TypeError, f"`{name}` must be an int, but got {value!r}.")
-        value = operator.index(value)
-    if not -(2**63) <= value < 2**63:
-        raise error(ValueError, f"`{name}` must fit in 64 bits, but got {value}.")
-    return value
-
-
-def integers(values: Any, name: str) -> tuple[int, ...]:
-    """One int, or a sequence of them."""
-    return tuple([integer(value, name) for value in (values if isinstance(values, tuple | list) else [values])])
-
-
-def real_number(value: Any, name: str) -> float:
-    if isinstance(value, Tensor) and not value.ndim:
-        value = value.item()
-    if not isinstance(value, numbers.Real):
-        raise error(TypeError, f"`{name}` must be a real number, but got {value!r}.")
-    return float(value)
-
-
-def flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise error(TypeError, f"`{name}` must be True or False, but got {value!r}.")
-    return bool(value)
-
-
-def check_tensors(tensors: Sequence[Tensor], if_empty: type[Exception] = RuntimeError) -> None:
-    if not isinstance(tensors, tuple | list):
-        raise error(TypeError, f"expected a list or tuple of tensors, but got {type(tensors).__name__}.")
-    if not tensors:
-        raise error(if_empty, "expected at least one tensor.")
-    for tensor in tensors:
-        tensor_argument(tensor)
-
-
 def check_parts(count: int, length: int) -> None:
     if not 0 < count <= max(length, _MOST_EMPTY_PARTS):
         raise error(RuntimeError, f"a dimension of size {length} cannot be cut into {count} parts.")
-
-
-def check_same_dtype(input: Tensor, other: Tensor, name: str) -> None:
-    if tensor_argument(input).dtype is not tensor_argument(other).dtype:
-        raise error(RuntimeError, f"`input` is {input.dtype}, but `{name}` is {other.dtype}. Convert one with `to`.")
 
 
 def as_indices(index: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.arrays.arguments import integer, integers, real_number
+from fluvial.ops.arguments import integer, integers, real_number
 from fluvial.ops.arrays.shapes import cat
 from fluvial.ops.forms import op, synonym, with_numpy_names
 

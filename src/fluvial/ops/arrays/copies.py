@@ -7,7 +7,7 @@ from typing import Any
 
 from fluvial.core.errors import error, published
 from fluvial.core.tensor import Tensor, method, tensor_argument
-from fluvial.ops.arrays.arguments import flag, integer
+from fluvial.ops.arguments import flag, integer
 from fluvial.ops.forms import with_numpy_names, with_out
 from fluvial.ops.maths.complex_numbers import view_as_complex, view_as_real
 from fluvial.primitives.creation import CONTIGUOUS, copy_of, indices_along

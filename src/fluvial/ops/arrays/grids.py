@@ -16,7 +16,8 @@ from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops.arrays.arguments import check_tensors, counting, flag, integer, integers
+from fluvial.ops.arguments import check_tensors, flag, integer, integers
+from fluvial.ops.arrays.arguments import counting
 from fluvial.ops.arrays.indexing import owners, take
 from fluvial.ops.arrays.searching import unraveled
 from fluvial.ops.arrays.shapes import stack

@@ -10,8 +10,8 @@ from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
-from fluvial.ops.arrays.arguments import check_same_dtype, counting, flag, integer, real_number
-from fluvial.ops.arrays.reductions import widened
+from fluvial.ops.arguments import check_same_dtype, flag, integer, real_number, widened
+from fluvial.ops.arrays.arguments import counting
 from fluvial.ops.arrays.searching import places_in
 from fluvial.ops.forms import op
 from fluvial.primitives.indexing import ensured, scattered

@@ -9,7 +9,8 @@ from fluvial.core.errors import error
 from fluvial.core.meta import broadcast_shapes, checked_dim, checked_sizes
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.arrays.arguments import along, as_indices, counting, integer, with_a_dimension
+from fluvial.ops.arguments import integer
+from fluvial.ops.arrays.arguments import along, as_indices, counting, with_a_dimension
 from fluvial.ops.arrays.searching import places_in
 from fluvial.ops.forms import op, with_numpy_names
 from fluvial.primitives import indexing

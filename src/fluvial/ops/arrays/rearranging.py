@@ -8,7 +8,7 @@ from typing import Any
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim, checked_sizes
 from fluvial.core.tensor import Tensor, method, tensor_argument
-from fluvial.ops.arrays.arguments import integer, integers
+from fluvial.ops.arguments import integer, integers
 from fluvial.ops.arrays.indexing import flip
 from fluvial.ops.arrays.shapes import cat, repeat
 from fluvial.ops.forms import op

@@ -13,6 +13,7 @@ from fluvial.core.meta import Meta, checked_dim
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.arguments import check_inexact, widened
 from fluvial.ops.creation import checked_dtype
 from fluvial.ops.forms import op, with_numpy_names
 from fluvial.ops.maths.comparison import truth
@@ -52,17 +53,6 @@ def reduced_dims(meta: Meta, dim: Dims) -> tuple[int, ...]:
 
 def _count(input: Tensor, dim: Dims) -> int:
     return math.prod([input._meta.shape[one] for one in reduced_dims(input._meta, dim)])
-
-
-def widened(input: Tensor) -> Tensor:
-    """16-bit floats as float32, for a composite that should round only its result."""
-    dtype = dtypes.widened(input._meta.dtype)
-    return input if dtype is input._meta.dtype else input.to(dtype)
-
-
-def check_inexact(dtype: DType) -> None:
-    if not dtypes.is_inexact(dtype):
-        raise error(RuntimeError, f"expected a floating-point dtype, but got {dtype}. Convert it with `float()`.")
 
 
 @op

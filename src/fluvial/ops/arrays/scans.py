@@ -9,8 +9,9 @@ from fluvial.core.meta import checked_dim
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.arguments import check_inexact, widened
 from fluvial.ops.arrays.arguments import along
-from fluvial.ops.arrays.reductions import ValuesAndIndices, check_inexact, widened
+from fluvial.ops.arrays.reductions import ValuesAndIndices
 from fluvial.ops.creation import checked_dtype
 from fluvial.ops.forms import op, with_numpy_names
 from fluvial.primitives.creation import indices_along

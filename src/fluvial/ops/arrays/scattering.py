@@ -9,7 +9,8 @@ from fluvial.core.errors import error
 from fluvial.core.meta import broadcast_shapes
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.arrays.arguments import along, as_indices, check_same_dtype, flag, with_a_dimension
+from fluvial.ops.arguments import check_same_dtype, flag
+from fluvial.ops.arrays.arguments import along, as_indices, with_a_dimension
 from fluvial.ops.arrays.indexing import check_mask, corner, long_indices
 from fluvial.ops.forms import in_place, op, pointwise, with_numpy_names
 from fluvial.primitives import indexing
@@ -44,13 +45,20 @@ def _constant(like: Tensor, value: Any, dtype: dtypes.dtype) -> Tensor:
     return like.new_full((), value, dtype=dtype).expand(like.shape)
 
 
-def _scattered(primitive: Scatter, input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+def _operands(input: Tensor, dim: int, index: Tensor, src: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
+    """The part of `input` that `index` covers, the indices, the part of `src` that they move, and the dimension."""
     check_same_dtype(input, src, "src")
     (x, dim), picks = along(input, dim), with_a_dimension(as_indices(index))
-    if not picks.numel():
-        return input.clone()
-    covered = corner(x, picks, dim)
-    result = primitive(covered, picks, corner(with_a_dimension(src), picks), attributes=(dim, RuntimeError))
+    if picks.numel():
+        return corner(x, picks, dim), picks, corner(with_a_dimension(src), picks), dim
+    # An empty index may have any shape. It moves nothing, but `src` still gets a gradient.
+    shape = [0 if own == dim else size for own, size in enumerate(x.shape, -x.ndim)]
+    return x, picks.reshape(shape), src.flatten()[:0].reshape(shape), dim
+
+
+def _scattered(primitive: Scatter, input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    *operands, dim = _operands(input, dim, index, src)
+    x, result = with_a_dimension(input), primitive(*operands, attributes=(dim, RuntimeError))
     # Put back what lies beyond the index, one dimension at a time.
     for other in range(-x.ndim, 0):
         if result.shape[other] < x.shape[other]:
@@ -62,11 +70,8 @@ def _scattered(primitive: Scatter, input: Tensor, dim: int, index: Tensor, src: 
 def _scatter_in_place(primitive: Scatter, input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     if isinstance(primitive, ScatterReduce):  # its derivative needs the old values
         return update(lambda *operands: _scattered(primitive, operands[0], dim, *operands[1:]), input, index, src)
-    check_same_dtype(input, src, "src")
-    (x, dim), picks = along(input, dim), with_a_dimension(as_indices(index))
-    if picks.numel():
-        covered, source = corner(x, picks, dim), corner(with_a_dimension(src), picks)
-        scatter_into(primitive, covered, checked(picks, x.shape[dim], fault=RuntimeError), source, dim)
+    covered, picks, source, dim = _operands(input, dim, index, src)
+    scatter_into(primitive, covered, checked(picks, covered.shape[dim], fault=RuntimeError), source, dim)
     return input
 
 

@@ -14,7 +14,8 @@ from fluvial.core.meta import checked_dim
 from fluvial.core.promotion import common_dtype
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.arrays.arguments import as_indices, counting, flag, integer
+from fluvial.ops.arguments import flag, integer
+from fluvial.ops.arrays.arguments import as_indices, counting
 from fluvial.ops.arrays.reductions import Dims
 from fluvial.ops.arrays.shapes import cat, stack
 from fluvial.ops.forms import with_numpy_names, with_out

@@ -7,8 +7,8 @@ import math
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim
 from fluvial.core.tensor import Tensor, tensor_argument
-from fluvial.ops.arrays.arguments import as_indices, counting, flag
-from fluvial.ops.arrays.reductions import check_inexact, widened
+from fluvial.ops.arguments import check_inexact, flag, widened
+from fluvial.ops.arrays.arguments import as_indices, counting
 from fluvial.ops.arrays.scattering import scatter_reduce
 from fluvial.ops.arrays.searching import places_in
 from fluvial.primitives.indexing import ensured

@@ -10,7 +10,8 @@ from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim, checked_sizes
 from fluvial.core.promotion import promote_types
 from fluvial.core.tensor import Tensor, method, tensor_argument
-from fluvial.ops.arrays.arguments import check_parts, check_tensors, integer
+from fluvial.ops.arguments import check_tensors, integer
+from fluvial.ops.arrays.arguments import check_parts
 from fluvial.ops.forms import synonym, with_numpy_names, with_out
 from fluvial.primitives import joining
 from fluvial.primitives.methods.conversion import MemoryFormat, clone

@@ -10,7 +10,8 @@ from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.arrays.arguments import along, flag, integer, real_number
+from fluvial.ops.arguments import flag, integer, real_number
+from fluvial.ops.arrays.arguments import along
 from fluvial.ops.arrays.reductions import ValuesAndIndices
 from fluvial.ops.forms import op
 from fluvial.primitives.creation import copy_of, indices_along, order_of

@@ -12,7 +12,8 @@ from fluvial.core.meta import Size
 from fluvial.core.promotion import common_dtype
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.arrays.arguments import check_parts, check_tensors, integer, integers
+from fluvial.ops.arguments import check_tensors, integer, integers
+from fluvial.ops.arrays.arguments import check_parts
 from fluvial.ops.arrays.shapes import cat, split
 from fluvial.ops.creation import empty
 from fluvial.ops.forms import synonym, with_numpy_names, with_out

@@ -10,7 +10,7 @@ from fluvial.core.errors import error, published
 from fluvial.core.meta import checked_dim, strides_in
 from fluvial.core.tensor import Tensor, blank, method, tensor_argument
 from fluvial.ir.steps import span
-from fluvial.ops.arrays.arguments import integer, integers
+from fluvial.ops.arguments import integer, integers
 from fluvial.ops.arrays.shapes import movedim, squeeze, swapaxes, swapdims, t, transpose, unsqueeze
 from fluvial.ops.creation import shape_of
 from fluvial.primitives.methods.conversion import MemoryFormat, order_for

@@ -11,10 +11,10 @@ from fluvial.core.promotion import get_default_dtype
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.arguments import integer, integers, real_number
 from fluvial.ops.creation import Options, made
-from fluvial.ops.fft.transforms import dims_from_back, listed
+from fluvial.ops.fft.transforms import dims_from_back
 from fluvial.ops.forms import with_numpy_names, with_out
-from fluvial.ops.maths.arguments import real_number, whole_number
 from fluvial.primitives.creation import flat_indices
 from fluvial.primitives.joining import concatenate
 from fluvial.primitives.logic import choose
@@ -23,7 +23,7 @@ __all__ = ["fftfreq", "fftshift", "ifftshift", "rfftfreq"]
 
 
 def _frequencies(n: int, d: float, options: Options, is_half: bool) -> Tensor:
-    n, d = whole_number("n", n), real_number("d", d)
+    n, d = integer(n, "n"), real_number(d, "d")
     if n < 0:
         raise error(RuntimeError, f"the number of points cannot be negative, but got {n}.")
 
@@ -59,7 +59,7 @@ def rfftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
 
 def _rolled_by_half(input: Tensor, dim: int | Sequence[int] | None, rounds_up: bool) -> Tensor:
     ndim = tensor_argument(input).ndim
-    dims = range(-ndim, 0) if dim is None else dims_from_back(input, listed("dim", dim))
+    dims = range(-ndim, 0) if dim is None else dims_from_back(input, integers(dim, "dim"))
     if not dims:
         raise error(RuntimeError, "there is no dimension to shift. Name at least one.")
     for one in dims:

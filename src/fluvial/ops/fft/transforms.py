@@ -12,8 +12,8 @@ from fluvial.core.meta import checked_dim
 from fluvial.core.promotion import complex_of, get_default_dtype
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
+from fluvial.ops.arguments import integer, integers
 from fluvial.ops.forms import with_numpy_names, with_out
-from fluvial.ops.maths.arguments import whole_number
 from fluvial.ops.maths.elementwise import conj
 from fluvial.primitives import fourier
 from fluvial.primitives.joining import embed
@@ -88,10 +88,6 @@ def _transform(direction: Direction, input: Tensor, sizes: list[int | None], dim
     return fourier.irfft(x if is_inverse else conj(x), attributes=(*attributes, points[-1]))
 
 
-def listed(name: str, given: Any) -> list[int]:
-    return [whole_number(name, item) for item in (given if isinstance(given, tuple | list) else [given])]
-
-
 def dims_from_back(input: Tensor, dims: Sequence[int]) -> list[int]:
     if dims and not input.ndim:
         raise error(IndexError, f"dimension {dims[0]} was named, but the tensor has no dimensions.")
@@ -100,11 +96,11 @@ def dims_from_back(input: Tensor, dims: Sequence[int]) -> list[int]:
 
 def _over_several(direction: Direction, input: Tensor, s: Sizes, dim: Sizes, norm: str | None) -> Tensor:
     ndim = tensor_argument(input).ndim
-    sizes = None if s is None else listed("s", s)
+    sizes = None if s is None else integers(s, "s")
     if sizes is not None and len(sizes) > ndim and dim is None:
         raise error(RuntimeError, f"`s` has {len(sizes)} sizes, but the tensor has only {ndim} dimensions.")
     every = range(-ndim if sizes is None else -len(sizes), 0)
-    dims = list(every) if dim is None else dims_from_back(input, listed("dim", dim))
+    dims = list(every) if dim is None else dims_from_back(input, integers(dim, "dim"))
     if len(set(dims)) < len(dims):
         raise error(RuntimeError, f"a dimension appears more than once in {dim}.")
     if sizes is not None and len(sizes) != len(dims):
@@ -115,8 +111,8 @@ def _over_several(direction: Direction, input: Tensor, s: Sizes, dim: Sizes, nor
 def _kind(name: str, direction: Direction, meaning: str, given: str, result: str) -> list[Callable[..., Tensor]]:
     def in_one(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         tensor_argument(input)
-        size = None if n is None else whole_number("n", n)
-        return _transform(direction, input, [size], dims_from_back(input, [whole_number("dim", dim)]), norm)
+        size = None if n is None else integer(n, "n")
+        return _transform(direction, input, [size], dims_from_back(input, [integer(dim, "dim")]), norm)
 
     def in_two(input: Tensor, s: Sizes = None, dim: Sizes = (-2, -1), norm: str | None = None) -> Tensor:
         return _over_several(direction, input, s, dim, norm)

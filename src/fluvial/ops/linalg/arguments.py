@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fluvial.core.errors import error
 from fluvial.core.meta import broadcast_shapes
 from fluvial.core.tensor import Tensor, tensor_argument
-from fluvial.ops.arrays.arguments import flag
+from fluvial.ops.arguments import flag
 from fluvial.primitives.diagonals import heights
 from fluvial.primitives.factorizations.base import matrix_sizes, square_size
 from fluvial.primitives.matmul import check_same_dtype

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor
-from fluvial.ops.arrays.arguments import flag
+from fluvial.ops.arguments import flag
 from fluvial.ops.forms import with_out
 from fluvial.primitives.factorizations import lu, spectral, triangular
 from fluvial.primitives.factorizations.base import LinAlgError

@@ -13,7 +13,8 @@ from fluvial.core.promotion import promote_types
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops.arrays.reductions import Dims, check_inexact, reduced_dims, widened
+from fluvial.ops.arguments import check_inexact, widened
+from fluvial.ops.arrays.reductions import Dims, reduced_dims
 from fluvial.ops.creation import checked_dtype
 from fluvial.ops.forms import with_numpy_names, with_out
 from fluvial.ops.linalg.factorizations import svdvals

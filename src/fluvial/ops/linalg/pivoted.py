@@ -7,7 +7,8 @@ from typing import NamedTuple
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.arrays.arguments import counting, flag
+from fluvial.ops.arguments import flag
+from fluvial.ops.arrays.arguments import counting
 from fluvial.ops.forms import with_out
 from fluvial.ops.linalg.arguments import system
 from fluvial.primitives.diagonals import heights

@@ -9,8 +9,8 @@ from fluvial.core.errors import error
 from fluvial.core.meta import broadcast_shapes, checked_dim
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.arrays.arguments import check_same_dtype, check_tensors, counting, integer
-from fluvial.ops.arrays.reductions import check_inexact, widened
+from fluvial.ops.arguments import check_inexact, check_same_dtype, check_tensors, integer, widened
+from fluvial.ops.arrays.arguments import counting
 from fluvial.ops.arrays.shapes import stack
 from fluvial.ops.forms import with_numpy_names, with_out
 from fluvial.ops.linalg.arguments import check_square, identity_like, with_batch

@@ -10,7 +10,7 @@ from fluvial.core.errors import error
 from fluvial.core.meta import broadcast_shapes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.arrays.arguments import flag, real_number
+from fluvial.ops.arguments import flag, real_number
 from fluvial.ops.forms import with_out
 from fluvial.ops.limits import finfo
 from fluvial.ops.linalg.arguments import holds_vectors, with_batch

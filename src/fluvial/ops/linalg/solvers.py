@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, tensor_argument
-from fluvial.ops.arrays.arguments import flag, integer, integers
+from fluvial.ops.arguments import flag, integer, integers
 from fluvial.ops.forms import with_out
 from fluvial.ops.linalg.arguments import holds_vectors, system
 from fluvial.primitives.factorizations import lu, triangular

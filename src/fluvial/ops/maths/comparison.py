@@ -10,8 +10,8 @@ from fluvial.core.errors import error, published
 from fluvial.core.meta import checked_sizes
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
+from fluvial.ops.arguments import real_number
 from fluvial.ops.forms import pointwise, synonym, with_out
-from fluvial.ops.maths.arguments import real_number
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.logic import choose
 from fluvial.primitives.methods.conversion import checked_fill
@@ -125,7 +125,7 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
     """
     if tensor_argument(input).dtype is not tensor_argument(other).dtype:
         raise error(RuntimeError, f"{input.dtype} does not match {other.dtype}. Convert one with `to`.")
-    rtol, atol = real_number("rtol", rtol), real_number("atol", atol)
+    rtol, atol = real_number(rtol, "rtol"), real_number(atol, "atol")
     if not (rtol >= 0 and atol >= 0):
         raise error(RuntimeError, f"rtol and atol cannot be negative, but got {rtol} and {atol}.")
     a, b = input.detach() * 1.0, other.detach() * 1.0

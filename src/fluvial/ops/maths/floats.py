@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
+from fluvial.ops.arguments import check_floating, check_real, real_number
 from fluvial.ops.data import result_type
 from fluvial.ops.forms import op, pointwise
 from fluvial.ops.limits import finfo
-from fluvial.ops.maths.arguments import check_floating, check_real, real_number
 from fluvial.primitives import floats, transcendental
 from fluvial.primitives.complex_numbers import complex_
 
@@ -92,7 +92,7 @@ def nan_to_num(
         return complex_(*(nan_to_num(part, nan, posinf, neginf) for part in (input.real, input.imag)))
     largest = finfo(dtype).max if dtype.is_floating_point else 0.0
     choices = ("nan", nan, 0.0), ("posinf", posinf, largest), ("neginf", neginf, -largest)
-    values = [operand(default if given is None else real_number(name, given)) for name, given, default in choices]
+    values = [operand(default if given is None else real_number(given, name)) for name, given, default in choices]
     return floats.nan_to_num(input, *values) if dtype.is_floating_point else input.clone()
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from fluvial.core.tensor import Tensor, operand
+from fluvial.ops.arguments import check_floating, integer
 from fluvial.ops.forms import pointwise, synonym, unary_op
-from fluvial.ops.maths.arguments import check_floating, operands, whole_number, widened
+from fluvial.ops.maths.arguments import as_wide_floats, operands
 from fluvial.primitives import arithmetic, division
 from fluvial.primitives.logic import choose
 
@@ -27,11 +28,11 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     >>> round(flow.tensor([0.5, 1.5]))
     tensor([0., 2.])
     """
-    decimals = whole_number("decimals", decimals)
+    decimals = integer(decimals, "decimals")
     if not decimals:
         return arithmetic.nearest(input)
     check_floating(input)
-    (x, dtype), power = widened(input), 10.0 ** abs(decimals) if abs(decimals) < 309 else math.inf
+    (x, dtype), power = as_wide_floats(input), 10.0 ** abs(decimals) if abs(decimals) < 309 else math.inf
     return (arithmetic.nearest(x * power) / power if decimals > 0 else arithmetic.nearest(x / power) * power).to(dtype)
 
 

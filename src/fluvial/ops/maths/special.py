@@ -7,9 +7,10 @@ import math
 from fluvial.core.errors import error, published
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir import dtypes
+from fluvial.ops.arguments import integer, real_number
 from fluvial.ops.creation import shaped_like
 from fluvial.ops.forms import in_place, pointwise, unary_op, with_out
-from fluvial.ops.maths.arguments import operands, real_number, whole_number, widened
+from fluvial.ops.maths.arguments import as_wide_floats, operands
 from fluvial.primitives import transcendental
 from fluvial.primitives.creation import flat_indices
 from fluvial.primitives.logic import choose
@@ -37,7 +38,7 @@ def polygamma(n: int, input: Tensor) -> Tensor:
     >>> polygamma(1, flow.tensor([1.0]))
     tensor([1.6449])
     """
-    n = whole_number("n", n)
+    n = integer(n, "n")
     if n < 0:
         raise error(RuntimeError, f"the order `n` cannot be negative, but got {n}.")
     return gamma.polygamma_of_order(n)(input)
@@ -59,12 +60,12 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     >>> mvlgamma(flow.tensor([2.0]), 2)
     tensor([0.4516])
     """
-    p = whole_number("p", p)
+    p = integer(p, "p")
     if not 1 <= p <= _MOST_DIMENSIONS:
         raise error(RuntimeError, f"`p` must be from 1 to {_MOST_DIMENSIONS}, but got {p}.")
     if tensor_argument(input).dtype is dtypes.bool:
         raise error(RuntimeError, "expected numbers, but got booleans. Convert them with `to`.")
-    x = input if input.is_floating_point() else widened(input)[0]
+    x = input if input.is_floating_point() else as_wide_floats(input)[0]
     halves = flat_indices(shaped_like(x, (p,))).to(x.dtype) / 2
     return lgamma(x.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
 
@@ -96,9 +97,9 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     >>> logit(flow.tensor([0.0, 0.5]), eps=0.1)
     tensor([-2.1972,  0.0000])
     """
-    if eps is None or (eps := real_number("eps", eps)) < 0:
+    if eps is None or (eps := real_number(eps, "eps")) < 0:
         return probability.logit(input)
-    x, dtype = widened(input)
+    x, dtype = as_wide_floats(input)
     return probability.logit(choose(x < eps, eps, choose(x > 1 - eps, 1 - eps, x))).to(dtype)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from fluvial.core.tensor import Tensor, tensor_argument
+from fluvial.ops.arguments import check_real
 from fluvial.ops.forms import pointwise, synonym, unary_op
-from fluvial.ops.maths.arguments import check_real
 from fluvial.primitives import transcendental, trigonometry
 
 __all__ = [

@@ -11,8 +11,8 @@ from fluvial.core.promotion import get_default_dtype
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.arguments import integer
 from fluvial.ops.creation import Options, made, ones_like, zeros_like
-from fluvial.ops.maths.arguments import whole_number
 from fluvial.primitives.creation import flat_indices
 from fluvial.primitives.special.bessel import bessel_i
 from fluvial.primitives.transcendental import cos, exp, sqrt
@@ -24,7 +24,7 @@ HANN, BLACKMAN = (0.5, 0.5), (0.42, 0.5, 0.08)
 
 def sampled(curve: Curve, length: int, is_symmetric: bool, options: Options, fault: type[Exception]) -> Tensor:
     """A periodic window is a symmetric one that is a point longer, without that point."""
-    length = whole_number("the length", length)
+    length = integer(length, "the length")
     if length < 0:
         raise error(fault, f"the length cannot be negative, but got {length}.")
     span = max(length - 1, 0) if is_symmetric or length == 1 else length

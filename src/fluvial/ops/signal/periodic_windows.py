@@ -6,8 +6,8 @@ from typing import Unpack
 
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor
+from fluvial.ops.arguments import real_number
 from fluvial.ops.creation import Options
-from fluvial.ops.maths.arguments import real_number
 from fluvial.ops.signal import curves
 
 __all__ = ["bartlett_window", "blackman_window", "hamming_window", "hann_window", "kaiser_window"]
@@ -45,7 +45,7 @@ def hamming_window(
     >>> hamming_window(4)
     tensor([0.0800, 0.5400, 1.0000, 0.5400])
     """
-    weights = real_number("alpha", alpha), real_number("beta", beta)
+    weights = real_number(alpha, "alpha"), real_number(beta, "beta")
     return _window(curves.cosines(weights), window_length, periodic, options)
 
 
@@ -64,4 +64,4 @@ def kaiser_window(window_length: int, periodic: bool = True, beta: float = 12.0,
     >>> kaiser_window(2, beta=1)
     tensor([0.7898, 1.0000])
     """
-    return _window(curves.bessel(real_number("beta", beta)), window_length, periodic, options)
+    return _window(curves.bessel(real_number(beta, "beta")), window_length, periodic, options)

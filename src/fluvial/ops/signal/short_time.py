@@ -7,8 +7,8 @@ from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ops import fft
+from fluvial.ops.arguments import integer
 from fluvial.ops.creation import shaped_like
-from fluvial.ops.maths.arguments import whole_number
 from fluvial.ops.maths.complex_numbers import view_as_real
 from fluvial.primitives.creation import flat_indices
 from fluvial.primitives.fourier import check_envelope
@@ -22,8 +22,8 @@ def _hop_and_window(
     input: Tensor, n_fft: int, hop_length: int | None, win_length: int | None, window: Tensor | None
 ) -> tuple[int, int, Tensor]:
     """The hop, the window's own length, and the window in the middle of `n_fft` points."""
-    hop = n_fft // 4 if hop_length is None else whole_number("hop_length", hop_length)
-    length = n_fft if win_length is None else whole_number("win_length", win_length)
+    hop = n_fft // 4 if hop_length is None else integer(hop_length, "hop_length")
+    length = n_fft if win_length is None else integer(win_length, "win_length")
     if not 0 < length <= n_fft:
         raise error(RuntimeError, f"expected 0 < win_length <= n_fft, but got {length} and {n_fft}.")
     if hop <= 0:
@@ -84,7 +84,7 @@ def stft(
         raise error(RuntimeError, f"expected a floating-point signal or a batch of them, but got {input._meta}.")
     if center and align_to_window is not None:
         raise error(RuntimeError, "`align_to_window` has a meaning only with `center=False`.")
-    n_fft = whole_number("n_fft", n_fft)
+    n_fft = integer(n_fft, "n_fft")
     signal = _padded(input, n_fft // 2, pad_mode) if center and n_fft > 0 else input
     if not 0 < n_fft <= signal.shape[-1]:
         raise error(RuntimeError, f"`n_fft` must be from 1 to the signal's {signal.shape[-1]} points, but is {n_fft}.")
@@ -129,7 +129,7 @@ def istft(
     """
     if not tensor_argument(input).dtype.is_complex or input.ndim not in (2, 3) or not input.numel():
         raise error(RuntimeError, f"expected complex spectra, as `stft` returns them, but got {input._meta}.")
-    n_fft, frequencies = whole_number("n_fft", n_fft), input.shape[-2]
+    n_fft, frequencies = integer(n_fft, "n_fft"), input.shape[-2]
     onesided = frequencies != n_fft if onesided is None else onesided
     if frequencies != (expected := n_fft // 2 + 1 if onesided else n_fft):
         raise error(RuntimeError, f"an `n_fft` of {n_fft} needs {expected} frequencies, but got {frequencies}.")
@@ -144,7 +144,7 @@ def istft(
     signal = _overlap_add(frames * window, hop)
     envelope = _overlap_add((window * window).expand(input.shape[-1], n_fft), hop)
     start = n_fft // 2 if center else 0
-    length = signal.shape[-1] - 2 * start if length is None else whole_number("length", length)
+    length = signal.shape[-1] - 2 * start if length is None else integer(length, "length")
     if length <= 0:
         raise error(RuntimeError, f"the signal would have {length} points. Give a positive `length`.")
     kept = slice(start, start + length)

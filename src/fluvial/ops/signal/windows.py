@@ -9,8 +9,8 @@ from typing import Unpack
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
+from fluvial.ops.arguments import real_number
 from fluvial.ops.creation import Options
-from fluvial.ops.maths.arguments import real_number
 from fluvial.ops.memory import strided
 from fluvial.ops.signal import curves
 from fluvial.primitives.transcendental import cos, exp
@@ -32,7 +32,7 @@ def _window(curve: curves.Curve, length: int, sym: bool, options: Options) -> Te
 
 
 def _positive(name: str, value: float) -> float:
-    if not real_number(name, value) > 0:
+    if not real_number(value, name) > 0:
         raise error(ValueError, f"`{name}` must be positive, but got {value}.")
     return float(value)
 
@@ -77,7 +77,7 @@ def exponential(
         raise error(ValueError, f"a symmetric window cannot have its centre at {center}. Pass `sym=False`.")
 
     def curve(offset: Tensor, span: int) -> Tensor:
-        return exp(-abs(offset if center is None else offset + (span / 2 - real_number("center", center))) / tau)
+        return exp(-abs(offset if center is None else offset + (span / 2 - real_number(center, "center"))) / tau)
 
     return _window(curve, M, sym, options)
 
@@ -100,7 +100,7 @@ def general_cosine(M: int, *, a: Iterable[float], sym: bool = True, **options: U
     """
     if not isinstance(a, Iterable):
         raise error(TypeError, f"`a` must be a sequence of numbers, but got {a!r}.")
-    weights = [real_number("a", weight) for weight in a]
+    weights = [real_number(weight, "a") for weight in a]
     if not weights:
         raise error(ValueError, "`a` is empty. Give at least one weight.")
     return _window(curves.cosines(weights), M, sym, options)
@@ -112,7 +112,7 @@ def general_hamming(M: int, *, alpha: float = 0.54, sym: bool = True, **options:
     >>> general_hamming(3, alpha=0.75)
     tensor([0.5000, 1.0000, 0.5000])
     """
-    alpha = real_number("alpha", alpha)
+    alpha = real_number(alpha, "alpha")
     return _window(curves.cosines((alpha, 1 - alpha)), M, sym, options)
 
 
@@ -140,7 +140,7 @@ def kaiser(M: int, *, beta: float = 12.0, sym: bool = True, **options: Unpack[Op
     >>> kaiser(3, beta=1)
     tensor([0.7898, 1.0000, 0.7898])
     """
-    if not real_number("beta", beta) >= 0:
+    if not real_number(beta, "beta") >= 0:
         raise error(ValueError, f"`beta` cannot be negative, but got {beta}.")
     return _window(curves.bessel(float(beta)), M, sym, options)
 

@@ -6,7 +6,7 @@ import math
 
 from fluvial.core.tensor import Tensor
 from fluvial.ops.forms import with_out
-from fluvial.ops.maths.arguments import operands, widened
+from fluvial.ops.maths.arguments import as_wide_floats, operands
 from fluvial.ops.special.forms import of_each
 from fluvial.primitives.special import gamma, probability
 
@@ -25,7 +25,7 @@ def ndtr(input: Tensor) -> Tensor:
     >>> ndtr(flow.tensor([-8.0]))
     tensor([6.2210e-16])
     """
-    x, dtype = widened(input)
+    x, dtype = as_wide_floats(input)
     return (probability.erfc(x * -math.sqrt(0.5)) * 0.5).to(dtype)
 
 
