@@ -3,6 +3,10 @@ import pytest
 
 import fluvial
 
+# These only gather functions, whose examples run in the files that define them.
+_NAMESPACES = "__init__", "fft", "linalg", "ops/*__init__", "nn/functional/__init__"
+collect_ignore_glob = [f"src/fluvial/{name}.py" for name in _NAMESPACES]
+
 
 @pytest.fixture(autouse=True)
 def _names_for_doctests(doctest_namespace):

@@ -10,6 +10,7 @@ import fluvial as flow
 from fluvial.autograd import grad
 from fluvial.core import dispatch
 from fluvial.core.primitive import Primitive
+from fluvial.nn import functional as F
 
 
 def leaf(values):
@@ -220,3 +221,17 @@ def test_a_static_function_reshapes_its_argument_in_place(is_view):
     for _ in range(2):
         x = flow.ones(2, 3)[0] if is_view else flow.ones(3)
         assert reshape(x) == 3 and x.shape == (1, 3)
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5])
+def test_the_result_of_a_half_power_may_be_written_to(exponent):
+    x = leaf([4.0])
+    (x**exponent).add_(1).backward()
+    assert x.grad.item() == exponent * 4 ** (exponent - 1)
+
+
+def test_a_fused_op_reads_a_setting_that_is_a_tensor_on_every_call():
+    x, target = flow.tensor([[1.0, 2.0]], requires_grad=True), flow.tensor([0])
+    for smoothing in 0.5, 0.25, 0.5, 0, 0.75:
+        got, expected = (F.cross_entropy(x * 2, target, label_smoothing=s) for s in (flow.tensor(smoothing), smoothing))
+        flow.testing.assert_close((got, grad(got, x)), (expected, grad(expected, x)))

@@ -1,7 +1,9 @@
 """Tensors beside other things: DLPack, buffers, storages, old constructors, subclasses and other processes."""
 
 import copy
+import inspect
 import multiprocessing
+import pickle
 import subprocess
 import sys
 
@@ -238,3 +240,10 @@ def test_mixed_data_gets_pytorchs_dtype_and_shape(make):
 def test_the_old_constructor_ignores_the_default_device(library):
     with library.device("meta"):
         assert library.Tensor([3]).item() == 3
+
+
+@pytest.mark.parametrize("namespace", [flow, flow.nn.functional, flow.linalg, flow.fft, flow.special])
+def test_public_functions_can_be_pickled(namespace):
+    """Models hold them, as a Transformer layer holds its activation."""
+    for function in filter(inspect.isfunction, (getattr(namespace, name) for name in namespace.__all__)):
+        assert pickle.loads(pickle.dumps(function)) is function

@@ -53,7 +53,7 @@ def with_static_plans(function: F, label: str, otherwise: Callable[..., Any], fu
         # A first call may only have set up state. After more failures, tracing is not worth its cost.
         if known[:_ATTEMPTS] == [None] * _ATTEMPTS:
             return otherwise(*args, **kwargs)
-        result, new = trace(function, args, kwargs, tensors, label)
+        result, new = trace(function, args, kwargs, tensors, label, may_read=bool(fused_name))
         replays.remember(tuple(key), [new, *known][:_REPLAYS_PER_SIGNATURE])
         return result
 

@@ -24,7 +24,7 @@ from fluvial.core.tensor import Tensor, alias, piece_of
 
 
 def trace(
-    function: Callable[..., Any], args: Any, kwargs: Any, arguments: Sequence[Tensor], label: str
+    function: Callable[..., Any], args: Any, kwargs: Any, arguments: Sequence[Tensor], label: str, may_read: bool
 ) -> tuple[Any, Replay | None]:
     """Call `function`, whose tensors are `arguments`. Returns its result, and a way to repeat the call if any."""
     stand_ins = {id(argument): _stand_in(argument) for argument in arguments}
@@ -32,7 +32,7 @@ def trace(
     watched = [ref(stand_in) for stand_in in stand_ins.values()]
     given = trees.substitute((args, kwargs), stand_ins)
     try:
-        returned, replay = _record(function, given, arguments, stand_ins, label)
+        returned, replay = _record(function, given, arguments, stand_ins, label, may_read)
     finally:
         trees.substitute(given, originals)
     returned = trees.substitute(returned, originals)
@@ -51,9 +51,15 @@ def _stand_in(argument: Tensor) -> Tensor:
 
 
 def _record(
-    function: Callable[..., Any], given: Any, arguments: Sequence[Tensor], stand_ins: dict[int, Tensor], label: str
+    function: Callable[..., Any],
+    given: Any,
+    arguments: Sequence[Tensor],
+    stand_ins: dict[int, Tensor],
+    label: str,
+    may_read: bool,
 ) -> tuple[Any, Replay | None]:
     recorder = TraceRecorder(next_order(), [stand_ins[id(argument)] for argument in arguments], arguments)
+    recorder.may_read = may_read
     leaves, structure = trees.flatten(given)
     for leaf in leaves:
         if not isinstance(leaf, (Tensor, *IMMUTABLE)) and hasattr(leaf, "__dict__"):

@@ -34,6 +34,7 @@ class TraceRecorder(Recorder):
     """Also notes where each input came from, so that a replay can fetch it again without running any Python."""
 
     is_static = True
+    may_read = False  # if so, reading a value only rules out a replay
 
     def __init__(self, first_order: float, stand_ins: Sequence[Tensor], arguments: Sequence[Tensor]) -> None:
         super().__init__(first_order)
@@ -109,6 +110,9 @@ class TraceRecorder(Recorder):
         self.can_replay = False
 
     def before_reading(self, tensor: Tensor) -> None:
+        if self.may_read:
+            self.forbid_replay()
+            return super().before_reading(tensor)
         raise error(
             RuntimeError,
             "a static plan cannot read a tensor's value, since its Python does not run again when that changes."

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import importlib
+import sys
 import types
 from typing import Any
 
 from fluvial.core.arguments import explaining
 
 _OP_PACKAGES = "fluvial.ops.", "fluvial.nn.functional."
+
+
+def _make_picklable(function: types.FunctionType, name: str, package: str) -> None:
+    """`pickle` finds a function by its module and name, which for a generated one have to be those of a namespace."""
+    if function.__module__ not in sys.modules:  # it names the namespace that is about to publish it
+        return
+    home = vars(sys.modules[function.__module__])
+    is_inner_namespace = "__getattr__" in home and function.__module__.startswith(_OP_PACKAGES)
+    if home.get(function.__qualname__) is not function or (is_inner_namespace and function.__qualname__ == name):
+        function.__module__, function.__qualname__ = package, name
 
 
 def publish(namespace: dict[str, Any], *submodules: str, **lazy: str) -> None:
@@ -20,8 +31,10 @@ def publish(namespace: dict[str, Any], *submodules: str, **lazy: str) -> None:
     package = namespace["__name__"]
     names = [name for name, value in namespace.items() if name[0] != "_" and not isinstance(value, types.ModuleType)]
     for name in names:
-        if type(namespace[name]) is types.FunctionType and namespace[name].__module__.startswith(_OP_PACKAGES):
-            namespace[name] = explaining(namespace[name])
+        if type(function := namespace[name]) is types.FunctionType:
+            if function.__module__.startswith(_OP_PACKAGES):
+                function = namespace[name] = explaining(function)
+            _make_picklable(function, name, package)
 
     def load(name: str) -> Any:
         if name in submodules:

@@ -228,7 +228,5 @@ def cauchy_(input: Tensor, median: float = 0, sigma: float = 1, *, generator: Ge
 def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
     """Fill this tensor with the number of trials up to the first success, which each has with probability `p`."""
     if not 0 < p < 1 or input.dtype.is_complex or input.dtype is dtypes.bool:
-        raise error(
-            RuntimeError, f"expected `p` in (0, 1) and a real tensor, but got {p} and {input.dtype}."
-        )
+        raise error(RuntimeError, f"expected `p` in (0, 1) and a real tensor, but got {p} and {input.dtype}.")
     return write(input, (_open_draw(input.detach(), generator).log() / math.log1p(-p)).ceil())

@@ -64,8 +64,8 @@ _CHEAP_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     1: copy_of,
     2: lambda x: x * x,
     3: lambda x: x * x * x,
-    0.5: transcendental.sqrt,
-    -0.5: transcendental.rsqrt,
+    0.5: transcendental.half_power,
+    -0.5: transcendental.negative_half_power,
     -1: lambda x: 1 / x,
     -2: lambda x: 1 / (x * x),
 }
