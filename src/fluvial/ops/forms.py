@@ -155,7 +155,6 @@ def synonym(function: F, name: str) -> F:
         copy.__kwdefaults__ = original.__kwdefaults__
         functools.update_wrapper(copy, original)
         published(copy, name)
-        copy.__doc__ = (original.__doc__ or "").replace(f">>> {function.__name__}(", f">>> flow.{function.__name__}(")
         return copy
 
     for suffix in "", "_":

@@ -57,7 +57,7 @@ method(in_place(_polygamma))
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the multivariate gamma function in `p` dimensions.
 
-    >>> mvlgamma(flow.tensor([2.0]), 2)
+    >>> flow.mvlgamma(flow.tensor([2.0]), 2)
     tensor([0.4516])
     """
     p = integer(p, "p")
@@ -74,7 +74,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
 def igamma(input: Tensor, other: Tensor) -> Tensor:
     """The regularized lower incomplete gamma function of order `input`. Only `other` can be differentiated.
 
-    >>> igamma(flow.tensor([1.0]), flow.tensor([1.0]))
+    >>> flow.igamma(flow.tensor([1.0]), flow.tensor([1.0]))
     tensor([0.6321])
     """
     return gamma.igamma(input, other)
@@ -84,7 +84,7 @@ def igamma(input: Tensor, other: Tensor) -> Tensor:
 def igammac(input: Tensor, other: Tensor) -> Tensor:
     """`1 - igamma(input, other)`, without cancellation.
 
-    >>> igammac(flow.tensor([1.0]), flow.tensor([50.0]))
+    >>> flow.igammac(flow.tensor([1.0]), flow.tensor([50.0]))
     tensor([1.9287e-22])
     """
     return gamma.igammac(input, other)
