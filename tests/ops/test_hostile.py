@@ -75,7 +75,11 @@ def complaint_about(op, sample):
         return None
     try:
         for result in leaves(op.bound(sample)(*tensors)):
-            if isinstance(result, flow.Tensor) and not result.is_meta and result.numel() < 10**6:
+            if (
+                isinstance(result, flow.Tensor)
+                and not result.is_meta
+                and math.prod(n or 1 for n in result.shape) < 10**6
+            ):
                 result.tolist()
     except flow.OutOfMemoryError:
         pass
