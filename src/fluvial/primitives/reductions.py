@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ir.nest import Reduce, Reducer
-from fluvial.primitives.arithmetic import larger, smaller
+from fluvial.primitives.arithmetic import divide, larger, smaller
 from fluvial.primitives.creation import converted
 from fluvial.primitives.logic import choose
 from fluvial.primitives.loop import Body, LoopPrimitive, Space
@@ -39,7 +40,7 @@ class Reduction(LoopPrimitive):
         return x.fresh([1 if reduced else size for size, reduced in sizes if keepdim or not reduced], dtype)
 
     def space(self, call: Call) -> Space:
-        (x,) = call.operands
+        x = call.operands[0]
         reduced = tuple(dim in call.named["dims"] for dim in range(-x.ndim, 0))
         kept = iter(call.result.strides)
         write = call.result.strides if call.named["keepdim"] else [0 if gone else next(kept) for gone in reduced]
@@ -47,9 +48,11 @@ class Reduction(LoopPrimitive):
         return Space(x.shape, {0: x.strides}, write, reduced).permuted(memory_order(x.shape, [x]))
 
     def emit(self, call: Call, body: Body, *args: int) -> int:
-        dtype = call.result.dtype
-        source = body.convert(converted(body, args[0], dtype), dtypes.widened(dtype))
-        return body.convert(body.add(Reduce(self.reducer, source), dtypes.widened(dtype)), dtype)
+        return body.convert(self._emit_total(body, args[0], call.result.dtype), call.result.dtype)
+
+    def _emit_total(self, body: Body, source: int, dtype: DType) -> int:
+        source = body.convert(converted(body, source, dtype), dtypes.widened(dtype))
+        return body.add(Reduce(self.reducer, source), dtypes.widened(dtype))
 
     def labels(self, call: Call) -> Labels:
         every, dims = range(-call.operands[0].ndim, 0), call.named["dims"]
@@ -59,7 +62,7 @@ class Reduction(LoopPrimitive):
 
 def with_dims_kept(reduced: Tensor, call: Call) -> Tensor:
     """A reduction's result, or its gradient, shaped to broadcast against the operand."""
-    (x,) = call.operands
+    x = call.operands[0]
     dims = call.named["dims"]
     if call.named["keepdim"] or set(dims) == set(range(-x.ndim, -x.ndim + len(dims))):
         return reduced
@@ -74,6 +77,32 @@ class Sum(Reduction):
 
     def vjp_x(self, grad: Tensor, call: Call) -> Tensor:
         return with_dims_kept(grad, call).expand(call.operands[0].shape)
+
+
+class Mean(Sum):
+    """A sum over `count`, which is an operand so that it is no part of the kernel, and holds for each rank's piece."""
+
+    def infer(self, x: Meta, count: Meta, *, dims: tuple[int, ...], keepdim: bool, dtype: DType) -> Meta:  # type: ignore[override]
+        return super().infer(x, dims=dims, keepdim=keepdim, dtype=dtype)
+
+    def space(self, call: Call) -> Space:
+        space = super().space(call)
+        return space._replace(reads=space.reads | {1: (0,) * len(space.shape)})
+
+    def emit(self, call: Call, body: Body, *args: int) -> int:
+        wide = dtypes.widened(call.result.dtype)
+        terms = self._emit_total(body, args[0], wide), body.convert(args[1], wide)
+        return body.convert(body.apply(divide.formula, terms, wide), call.result.dtype)
+
+    def labels(self, call: Call) -> Labels:
+        labels = super().labels(call)
+        return labels._replace(operands=[*labels.operands, ()])
+
+    def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:
+        return self(*operands, attributes=call.attributes)
+
+    def vjp_x(self, grad: Tensor, count: Tensor, call: Call) -> Tensor:  # type: ignore[override]
+        return super().vjp_x(grad / count, call)
 
 
 class Extremum(Reduction):
@@ -96,7 +125,7 @@ class Min(Extremum):
     reducer = Reducer("min", lambda dtype: bounds_of(dtype)[1], smaller, np.minimum)
 
 
-sum_, max_, min_ = Sum(), Max(), Min()
+sum_, mean_, max_, min_ = Sum(), Mean(), Max(), Min()
 
 
 def sum_over(x: Tensor, dims: tuple[int, ...], keepdim: bool = False, dtype: DType | None = None) -> Tensor:

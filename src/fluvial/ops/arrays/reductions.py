@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from fluvial.autograd.static import fused
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta, checked_dim
-from fluvial.core.tensor import Tensor, tensor_argument
+from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.arguments import check_inexact, widened
@@ -20,7 +20,7 @@ from fluvial.ops.maths.comparison import truth
 from fluvial.ops.maths.elementwise import maximum, minimum
 from fluvial.primitives.creation import copy_of, flat_indices, indices_along
 from fluvial.primitives.logic import choose
-from fluvial.primitives.reductions import Reduction, max_, min_, sum_
+from fluvial.primitives.reductions import Reduction, max_, mean_, min_, sum_
 
 __all__ = [
     "all", "amax", "amin", "aminmax", "any", "argmax", "argmin", "log_softmax", "logsumexp", "max", "mean", "min",
@@ -68,16 +68,18 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType 
 
 
 @op
-@fused
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean along `dim`.
 
     >>> mean(flow.tensor([1.0, 2.0]))
     tensor(1.5000)
     """
-    dtype = checked_dtype(dtype, tensor_argument(input).dtype)
+    meta = tensor_argument(input)
+    dims, dtype, count = reduced_dims(meta, dim), checked_dtype(dtype, meta.dtype), 1.0
     check_inexact(dtype)
-    return (sum(input, dim, keepdim, dtype=dtypes.widened(dtype)) / _count(input, dim)).to(dtype)
+    for each in dims:
+        count *= meta.shape[each]
+    return mean_(input, operand(count), attributes=(dims, bool(keepdim), dtype))
 
 
 @op
