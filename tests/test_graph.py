@@ -110,7 +110,7 @@ def test_a_graph_shows_itself(capsys):
     graph.debug(1)
     graph(batch(flow, 0))
     printed = capsys.readouterr().out
-    assert "traced (float32[6, 4]) -> (float32[])\n" in printed and "\nMatMul [[6, 4], [4, 8], [8]]: gemm" in printed
+    assert "traced (float32[6, 4]) -> (float32[])\n" in printed and "\nLinear [[6, 4], [8, 4], [8]]: gemm" in printed
     assert all(line in repr(graph) for line in ("(1): Tanh()", "-0): StepLR", "plan: (float32[6, 4]) -> (float32[])"))
 
 

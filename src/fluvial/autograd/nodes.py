@@ -206,8 +206,14 @@ def record(call: Call, tracked: int, operands: Sequence[Tensor], results: Sequen
             results[number]._node = node.port(number)
     else:
         results[0]._node = node
-    if state.recorder is not None or state.observers:
+    recorder = state.recorder
+    if recorder is None:
+        if state.observers:
+            node.announce(results)
+    elif recorder.is_static or state.observers or rules.has_several_results or results[0]._level is not None:
         node.announce(results)
+    else:  # all that `announce` would do
+        recorder.tracked.append(ref(results[0]))
 
 
 def _saves_first_operand(call: Call, tracked: int) -> bool:

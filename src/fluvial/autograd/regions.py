@@ -33,7 +33,7 @@ class RegionPlan:
         self.template = template
         self.backward_programs = PlanCache(32)
         self.used: dict[tuple[int, ...], int] = {}
-        latest = {recorder.values[ref(given.storage)][0]: number for number, given in enumerate(recorder.inputs)}
+        latest = {recorder.values[ref(storage)][0]: n for n, (storage, _) in enumerate(recorder.inputs.values())}
         homes = latest | {value: len(recorder.inputs) + number for number, value in enumerate(outputs)}
         self.visible = len(homes)  # homes that the user can write to
         kept, savers = (template.lows, template.savers) if template else ({}, {})
@@ -158,8 +158,7 @@ class Outcome(NamedTuple):
     outside: list[Node]  # the node's edges
     storages: list[Storage]  # the recorded storages that outlived it, in the order of the program's outputs
     is_collapsed: bool
-    inputs: list[Input]
-    alive: list[Tensor]  # the handles that were made in it, and outlived it
+    inputs: dict[int, Input]
 
 
 def finish_region(recorder: Recorder, label: str) -> Outcome:
@@ -177,12 +176,12 @@ def finish_region(recorder: Recorder, label: str) -> Outcome:
             tensor._node = None
 
     storages, outputs = recorder.awaited()
-    key = tuple(recorder.entries), len(recorder.inputs), outputs, sketch, *recorder.stretches
+    key = tuple(recorder.log), len(recorder.inputs), outputs, sketch, *recorder.stretches
     plan = _plans.get(key)
     if plan is None:
         template = sketch and Template(sketch, len(outside), recorder, outputs)
         plan = _plans.remember(key, RegionPlan(recorder, outputs, template))
-    inputs, survivors = recorder.inputs, [tensor for made in recorder.handles if (tensor := made()) is not None]
+    inputs = recorder.inputs
     if sketch is not None:
         node = RegionNode(plan, outside, label)
         for tensor, port in zip(tensors, node.open_ports(len(tensors))):
@@ -190,5 +189,5 @@ def finish_region(recorder: Recorder, label: str) -> Outcome:
     private = recorder.run(plan.program, storages)
     if sketch is not None:
         made = [(storage, 0) for storage in (*storages, *map(Storage, private))]
-        node.keep([(given.storage, given.origin) for given in inputs] + made)
-    return Outcome(plan, tensors, outside, storages, sketch is not None or not tensors, inputs, survivors)
+        node.keep([*inputs.values(), *made])
+    return Outcome(plan, tensors, outside, storages, sketch is not None or not tensors, inputs)

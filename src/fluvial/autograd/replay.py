@@ -63,7 +63,7 @@ class _Results:
     def __init__(self, recorder: TraceRecorder, outcome: Outcome) -> None:
         self.sources, self.outcome = recorder.sources, outcome
         self.described: list[_Result] = []
-        self.homes = {id(given.storage): (place, given.origin) for place, given in enumerate(outcome.inputs)}
+        self.homes = {id(storage): (place, origin) for place, (storage, origin) in enumerate(outcome.inputs.values())}
         self.homes |= {id(storage): (place, 0) for place, storage in enumerate(outcome.storages, len(outcome.inputs))}
         self.ports = {id(tensor): port for port, tensor in enumerate(outcome.ends)}
         self.numbers = {id(source.tensor): number for number, source in enumerate(self.sources)}
@@ -113,7 +113,10 @@ def _edges(recorder: TraceRecorder, outside: Sequence[Node]) -> list[int | None]
 
 
 class Replay:
-    def __init__(self, recorder: TraceRecorder, outcome: Outcome, returned: Any, label: str) -> None:
+    def __init__(
+        self, recorder: TraceRecorder, outcome: Outcome, returned: Any, alive: Sequence[Tensor], label: str
+    ) -> None:
+        """`alive` has the handles that were made in the call, and outlived it."""
         leaves, self.structure = trees.flatten(returned)
         if not (
             recorder.can_replay and outcome.is_collapsed and all(isinstance(x, (Tensor, *IMMUTABLE)) for x in leaves)
@@ -125,8 +128,8 @@ class Replay:
         # Each of the program's inputs is a constant, is produced anew, or is found through the first source on it.
         sources, program = recorder.sources, self.plan.program
         firsts = {source.value: number for number, source in reversed(list(enumerate(sources)))}
-        places = {given.value: place for place, given in enumerate(outcome.inputs)}
-        self.constants = [None if given.value in firsts else (given.storage, given.origin) for given in outcome.inputs]
+        places = {value: place for place, value in enumerate(outcome.inputs)}
+        self.constants = [None if value in firsts else given for value, given in outcome.inputs.items()]
         self.produced = [(places[value], produce) for value, produce in recorder.producers.items()]
         self.sourced = [(places[value], number, sources[number].offset) for value, number in firsts.items()]
         self.buffers = [(places[value], low) for value, low in program.inputs]
@@ -138,7 +141,7 @@ class Replay:
         finals = {owner: sources[owner].tensor._grad for owner in recorder.gradients}
         self.gradients = [(owner, None if grad is None else results.number_of(grad)) for owner, grad in finals.items()]
         self.results = results.described
-        if not results.are_all_of(outcome.alive):
+        if not results.are_all_of(alive):
             raise Unreplayable
         self.direct = self._direct_form()
 

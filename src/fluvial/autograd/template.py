@@ -8,7 +8,8 @@ twice.
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -38,64 +39,68 @@ class NodeSketch(NamedTuple):
 
 
 class TapeSketch(NamedTuple):
-    """A region's tape, as a hashable structure."""
+    """A region's tape, as a hashable structure. It is made on every call of a compiled function, so it is flat."""
 
-    nodes: tuple[Any, ...]  # each with the fields of a `NodeSketch`
+    # For each node: its rules or index, its edges, then how many tensors it saved, or None, and the fields of each.
+    words: tuple[Any, ...]
     ends: tuple[int, ...]  # the nodes of the tensors that outlive the region
+
+    def nodes(self) -> Iterator[NodeSketch]:
+        words = iter(self.words)
+        for rules in words:
+            edges = tuple(islice(words, 1 if isinstance(rules, int) else len(rules.differentiable)))
+            count = next(words)
+            saved = None if count is None else tuple([Saved(*islice(words, len(Saved._fields))) for _ in range(count)])
+            yield NodeSketch(rules, edges, saved)
 
 
 def sketch_tape(recorder: Recorder, ends: Sequence[Node], first_order: float) -> tuple[TapeSketch, list[Node]] | None:
     """The sketch, and the outside nodes that it leads to. None if its backward pass runs any Python, or would raise."""
-    inside, seen = list(ends), set(ends)
+    inside, outside = list(ends), []
+    numbers = dict.fromkeys(ends, 0)
     for node in inside:  # grows as it is walked
         for edge in node.edges:
-            if edge.order > first_order and edge not in seen and not edge.is_leaf:
-                seen.add(edge)
-                inside.append(edge)
+            if edge not in numbers:
+                numbers[edge] = ~len(outside)  # for now, unless it is outside
+                (inside if edge.order > first_order and not edge.is_leaf else outside).append(edge)
     inside.sort(key=operator.attrgetter("order"))
 
-    # This runs on every call of a compiled function, so it makes plain tuples, in one loop.
-    numbers = {node: number for number, node in enumerate(inside)}
-    outside: list[Node] = []
-    sketches: list[Any] = []
-    locate, values = recorder.locate, {} if recorder.is_static else recorder.values
-    for node in inside:
+    words: list[Any] = []
+    values = {} if recorder.is_static else recorder.values
+    for number, node in enumerate(inside):
+        numbers[node] = number
         if node.hooks:
             return None
-        edges = []
-        for edge in node.edges:
-            if edge not in numbers:
-                numbers[edge] = ~len(outside)
-                outside.append(edge)
-            edges.append(numbers[edge])
-        if type(node) is Port:
-            sketches.append((node.index, tuple(edges), ()))
-            continue
         if type(node) is not PrimitiveNode:
-            return None
-        if type(node.saved) is not list:
-            if node.saved is not None:  # packed by hooks
+            if type(node) is not Port:
                 return None
-            sketches.append((node.rules, tuple(edges), None))
+            words += node.index, numbers[node.edges[0]], 0
             continue
-        saved = []
-        for tensor, version in node.saved:
-            piece, wrapping = (tensor, None) if tensor._level is None else (tensor._inner, wrapping_of(tensor))
-            if tensor._storage.version != version or piece._meta.device is not CPU:
+        words.append(node.rules)
+        for edge in node.edges:
+            words.append(numbers[edge])
+        saved = node.saved
+        if type(saved) is not list:
+            if saved is not None:  # packed by hooks
                 return None
+            words.append(None)
+            continue
+        words.append(len(saved))
+        for piece, version in saved:
+            storage, wrapping = piece._storage, None
+            if piece._level is not None:
+                piece, wrapping = piece._inner, wrapping_of(piece)
             known = values.get(ref(piece._storage))
-            value, offset = locate(piece) if known is None else (known[0], piece._offset - known[1])
-            saved.append((value, offset, piece._meta, wrapping))
-        sketches.append((node.rules, tuple(edges), tuple(saved)))
-    return TapeSketch(tuple(sketches), tuple([numbers[end] for end in ends])), outside
+            if storage.version != version or (known is None and piece._meta.device is not CPU):
+                return None
+            value, offset = recorder.locate(piece) if known is None else (known[0], piece._offset - known[1])
+            words += value, offset, piece._meta, wrapping
+    return TapeSketch(tuple(words), tuple([numbers[end] for end in ends])), outside
 
 
 class Template:
     def __init__(self, sketch: TapeSketch, outside: int, recorder: Recorder, outputs: Sequence[int]) -> None:
-        self.nodes = [
-            NodeSketch(rules, edges, saved and tuple(map(Saved._make, saved))) for rules, edges, saved in sketch.nodes
-        ]
-        self.ends = sketch.ends
+        self.nodes, self.ends = list(sketch.nodes()), sketch.ends
         self._choose_what_to_save(recorder, outputs)
 
         # Sets of nodes are the bits of an int. Only nodes that save matter: only they can be freed or go stale.

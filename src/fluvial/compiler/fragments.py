@@ -71,11 +71,12 @@ class Fragment:
             returned = function([_placeholder(recorder, tensor) for tensor in tensors])
             self.results = [None if tensor is None else describe(tensor) for tensor in returned]
         self.entries, self.count, self.arguments = recorder.calls(), recorder.count, len(tensors)
-        self.constants, self.outputs = recorder.inputs[len(tensors) :], list(homes)[len(tensors) :]
+        self.constants = dict(list(recorder.inputs.items())[len(tensors) :])
+        self.outputs = list(homes)[len(tensors) :]
 
     def expanded(self, places: Sequence[Place], first: int) -> Iterator[Entry]:
         """Its entries, in a recording that has its arguments and constants at `places`, and its own from `first` on."""
-        given = dict(zip([*range(self.arguments), *(constant.value for constant in self.constants)], places))
+        given = dict(zip([*range(self.arguments), *self.constants], places))
 
         def moved(value: int, offset: int) -> Place:
             home, origin = given.get(value) or (first + value, 0)

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import ref
 
 import numpy as np
 
-from fluvial.compiler.graph import Entry, Place
+from fluvial.compiler.graph import Entry
 from fluvial.compiler.program import Program, compile_program
 from fluvial.compiler.recomputation import Stretch
 from fluvial.core import trees
@@ -27,19 +27,19 @@ from fluvial.core.tensor import Tensor
 if TYPE_CHECKING:
     from fluvial.compiler.fragments import Fragment
 
-_new, _new_tuple = object.__new__, tuple.__new__
+_new = object.__new__
 _programs = PlanCache(512)
+# A storage from outside, and the origin from which offsets into it count, so that they hold for other inputs too.
+Input: TypeAlias = tuple[Storage, int]
 
 
-class Input(NamedTuple):
-    """A storage from outside. Offsets into it count from `origin`, so that they hold for other inputs too."""
-
-    value: int
-    storage: Storage
-    origin: int
-
-    def bytes_from(self, offset: int) -> Any:
-        return bytes_from(self.storage.memory, self.origin + offset)
+def buffers_of(inputs: dict[int, Input], wanted: Sequence[tuple[int, int]]) -> list[Any]:
+    """The memory of each wanted value, from its offset on."""
+    buffers = []
+    for value, offset in wanted:
+        storage, origin = inputs[value]
+        buffers.append(bytes_from(storage.memory, origin + offset) if origin + offset else storage.memory)
+    return buffers
 
 
 class Recorder:
@@ -52,14 +52,15 @@ class Recorder:
         self._start_graph()
 
     def _start_graph(self) -> None:
-        self.entries: list[tuple[Call | Fragment, tuple[Place, ...], int]] = []
-        self.inputs: list[Input] = []
+        # For each call: its operands' values and offsets, itself, and its first result's value. This is built and
+        # looked up on every run of a compiled function, so it is flat.
+        self.log: list[Any] = []
+        self.inputs: dict[int, Input] = {}  # by value
         # Each storage's latest value, and its origin. Weak, since what nobody holds at the end need not be stored.
         self.values: dict[ref[Storage], tuple[int, int]] = {}
         self.count = 0
         self.stretches: list[Stretch] = []
         self._stretch_starts: list[int] = []
-        self.handles: list[ref[Tensor]] = []  # those made here, which have no data yet
         self.old_gradients: dict[int, tuple[Tensor, Tensor | None]] = {}
 
     @contextlib.contextmanager
@@ -82,21 +83,29 @@ class Recorder:
 
     def locate(self, tensor: Tensor) -> tuple[int, int]:
         """The value that a local tensor views, and its offset in that."""
-        known = self.values.get(ref(tensor._storage))
-        if known is None:
-            if tensor._data is None:
-                data_of(tensor)
-            known = self.add_input(tensor._storage, tensor._offset)
-        return known[0], tensor._offset - known[1]
+        value, origin = self.values.get(ref(tensor._storage)) or self._meet(tensor)
+        return value, tensor._offset - origin
+
+    def _meet(self, tensor: Tensor) -> tuple[int, int]:
+        if tensor._data is None:
+            data_of(tensor)
+        self.inputs[self.count] = tensor._storage, tensor._offset  # `add_input`, inlined
+        known = self.values[ref(tensor._storage)] = self.count, tensor._offset
+        self.count += 1
+        return known
 
     def add_input(self, storage: Storage, origin: int) -> tuple[int, int]:
-        self.inputs.append(_new_tuple(Input, (self.count, storage, origin)))
+        self.inputs[self.count] = storage, origin
         known = self.values[ref(storage)] = self.count, origin
         self.count += 1
         return known
 
     def record(self, call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
-        self.entries.append((call, self._places(operands), self.count))
+        log, values = self.log, self.values
+        for x in operands:  # `locate`, inlined
+            value, origin = values.get(ref(x._storage)) or self._meet(x)
+            log += value, x._offset - origin
+        log += call, self.count
         results = []
         for meta in call.results:  # `handle(meta, Storage(None))`, inlined
             tensor = _new(Tensor)
@@ -105,45 +114,44 @@ class Recorder:
             storage.version = tensor._offset = 0
             storage.memory = storage.snapshot = None
             tensor._data = tensor._node = tensor._view = tensor._level = tensor._inner = None
-            self.values[ref(storage)] = self.count, 0
+            values[ref(storage)] = self.count, 0
             self.count += 1
-            self.handles.append(ref(tensor))
             results.append(tensor)
         return results
 
     def record_fragment(self, fragment: Fragment, operands: Sequence[Tensor]) -> list[Storage]:
         """Returns the storages of its outputs."""
-        places = self._places(operands)
-        for _, storage, origin in fragment.constants:
-            value, start = self.values.get(ref(storage)) or self.add_input(storage, origin)
-            places += ((value, origin - start),)
-        self.entries.append((fragment, places, self.count))
+        log, values = self.log, self.values
+        for x in operands:
+            value, origin = values.get(ref(x._storage)) or self._meet(x)
+            log += value, x._offset - origin
+        for storage, start in fragment.constants.values():
+            value, origin = values.get(ref(storage)) or self.add_input(storage, start)
+            log += value, start - origin
+        log += fragment, self.count
         storages = []
         for value in fragment.outputs:
             storages.append(storage := Storage(None))
-            self.values[ref(storage)] = self.count + value, 0
+            values[ref(storage)] = self.count + value, 0
         self.count += fragment.count
         return storages
 
-    def calls(self) -> list[Entry]:
-        """The entries, with those of each fragment in its place."""
-        calls: list[Entry] = []
-        for call, places, first in self.entries:
-            calls += [(call, places, first)] if isinstance(call, Call) else call.expanded(places, first)
-        return calls
-
     def record_write(self, call: Call, destination: Tensor, source: Tensor) -> None:
-        self.entries.append((call, self._places((destination, source)), self.count))
+        self.log += *self.locate(destination), *self.locate(source), call, self.count
         key = ref(destination._storage)
         self.values[key] = self.count, self.values[key][1]
         self.count += 1
 
-    def _places(self, operands: Sequence[Tensor]) -> tuple[Place, ...]:
-        places, values = [], self.values
-        for x in operands:
-            known = values.get(ref(x._storage))
-            places.append(self.locate(x) if known is None else (known[0], x._offset - known[1]))
-        return tuple(places)
+    def calls(self) -> list[Entry]:
+        """The log, with each fragment's calls in its place."""
+        calls: list[Entry] = []
+        log = self.log
+        for at, call in enumerate(log):
+            if type(call) is not int:
+                start = at - 2 * (len(call.operands) if type(call) is Call else call.arguments + len(call.constants))
+                places, first = tuple(zip(log[start:at:2], log[start + 1 : at : 2])), log[at + 1]
+                calls += [(call, places, first)] if type(call) is Call else call.expanded(places, first)
+        return calls
 
     def begin_stretch(self) -> None:
         """What is recorded from here to `end_stretch` is computed again for a backward pass in this recording."""
@@ -157,7 +165,7 @@ class Recorder:
     def is_pending(self, storage: Storage) -> bool:
         """Whether `storage` awaits its value, or a write."""
         known = self.values.get(ref(storage))
-        return known is not None and all(known[0] != given.value for given in self.inputs)
+        return known is not None and known[0] not in self.inputs
 
     def before_reading(self, tensor: Tensor) -> None:
         if self.is_pending(tensor._storage):
@@ -165,49 +173,36 @@ class Recorder:
 
     def awaited(self) -> tuple[list[Storage], tuple[int, ...]]:
         """The recorded storages that someone still holds, and their values."""
-        storages, values = [], []
-        given = {id(given.storage) for given in self.inputs}
-        for key, (value, _) in self.values.items():
-            storage = key()
-            if storage is not None and id(storage) not in given:
-                storages.append(storage)
-                values.append(value)
-        return storages, tuple(values)
+        storages = [storage for key in self.values if (storage := key()) is not None and storage.memory is None]
+        return storages, tuple([self.values[ref(storage)][0] for storage in storages])
 
     def flush(self) -> None:
         """Compute all that is pending, and go on with an empty graph."""
-        if self.entries:
+        if self.log:
             storages, values = self.awaited()
-            key = tuple(self.entries), values
+            key = tuple(self.log), values
             self.run(_programs.get(key) or _programs.remember(key, compile_program(self.calls(), values)), storages)
         self._start_graph()
 
     def run(self, program: Program, storages: Sequence[Storage]) -> list[np.ndarray]:
         """Run `program`, whose first outputs are those of `storages`. Returns the rest."""
-        inputs = {given.value: given for given in self.inputs}
-        written = [inputs[value].storage for value in program.written]
-        if written and any_overlap(written, [given.storage for given in self.inputs]):
+        inputs, old_gradients = self.inputs, self.old_gradients
+        written = [inputs[value][0] for value in program.written]
+        if written and any_overlap(written, [storage for storage, _ in inputs.values()]):
             # The compiler takes different storages for different memory.
             program = compile_program(self.calls(), program.outputs, as_recorded=True)
-        handles, old_gradients = self.handles, self.old_gradients
         self._start_graph()
         try:
             for storage in written:
                 storage.prepare_for_write()
-            outputs = program.run([inputs[value].bytes_from(low) for value, low in program.inputs])
+            outputs = program.run(buffers_of(inputs, program.inputs))
         except BaseException:
             for owner, gradient in old_gradients.values():  # the new ones will never have values
                 owner._grad = gradient
             raise
         for storage, memory in zip(storages, outputs):
             storage.memory = memory
-        for made in handles:
-            if (tensor := made()) is not None and tensor._level is None:
-                tensor._data = bytes_from(tensor._storage.memory, tensor._offset)
         return outputs[len(storages) :]
-
-    def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
-        self.handles += map(ref, views)
 
     def note_gradient(self, owner: Tensor) -> None:
         """`owner.grad` is about to be read or set."""
@@ -217,6 +212,9 @@ class Recorder:
     # What follows matters only to a recording that will be replayed.
 
     def note_sources(self, tensors: Sequence[Tensor]) -> None:
+        pass
+
+    def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
         pass
 
     def before_producing(self) -> None:

@@ -10,6 +10,7 @@ from fluvial.backends.allocator import allocate
 from fluvial.backends.executable import Executable
 from fluvial.compiler.fragments import Fragment, Result
 from fluvial.compiler.program import compile_program
+from fluvial.compiler.recorder import buffers_of
 from fluvial.core.caches import PlanCache
 from fluvial.core.dispatch import data_of, fresh
 from fluvial.core.level import Level
@@ -29,8 +30,7 @@ class _Staged(Fragment):
 
     def compile(self) -> Executable:
         program = compile_program(self.entries, self.outputs, leading_inputs=range(self.arguments))
-        constants = {constant.value: constant for constant in self.constants}
-        self.fixed = [constants[value].bytes_from(low) for value, low in program.inputs[self.arguments :]]
+        self.fixed = buffers_of(self.constants, program.inputs[self.arguments :])
         present = [result for result in self.results if result is not None]
         whole = [Result(home, result.meta, 0, ()) for home, result in enumerate(present, self.arguments)]
         is_simple = present == whole and [result.meta.nbytes for result in present] == program.output_bytes

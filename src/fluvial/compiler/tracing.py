@@ -8,12 +8,12 @@ from weakref import ref
 
 import numpy as np
 
-from fluvial.compiler.graph import Place
 from fluvial.compiler.recorder import Recorder
 from fluvial.core.device import CPU
 from fluvial.core.dispatch import View
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta
+from fluvial.core.primitive import Call
 from fluvial.core.storage import Storage
 from fluvial.core.tensor import Tensor, piece_of
 
@@ -44,6 +44,7 @@ class TraceRecorder(Recorder):
         self.numbers: dict[int, int] = {}  # of sources, by the id of their handles
         self.producers: dict[int, Callable[[], Any]] = {}  # by value
         self.first_values: dict[ref[Storage], int] = {}  # from before any write
+        self.handles: list[ref[Tensor]] = []  # those made here
         self.conditions: list[tuple[Callable[[], Any], Any]] = []
         self.gradients: dict[int, int | None] = {}  # a source whose `grad` was touched, and the source that was
         # A leaf's gradient goes to the argument itself, not to the handle that stands in for it.
@@ -72,11 +73,14 @@ class TraceRecorder(Recorder):
         self.note_sources((tensor,))
         return super().locate(tensor)
 
-    def _places(self, operands: Sequence[Tensor]) -> tuple[Place, ...]:
-        return tuple(map(self.locate, operands))
+    def record(self, call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
+        self.note_sources(operands)
+        results = super().record(call, operands)
+        self.handles += map(ref, results)
+        return results
 
     def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
-        super().note_views(source, views)
+        self.handles += map(ref, views)
         self.note_sources((source,))
         for view in views:
             view._data = None

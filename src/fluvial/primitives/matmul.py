@@ -22,6 +22,12 @@ def check_same_dtype(*operands: Meta | None) -> None:
         raise error(RuntimeError, f"expected operands of one dtype, but got {found}. Convert them with `to`.")
 
 
+def _with_bias(result: Meta, bias: Meta | None) -> Meta:
+    if bias is not None and broadcast_shapes(bias.shape, result.shape) != result.shape:
+        raise error(RuntimeError, f"a bias of shape {list(bias.shape)} cannot be added to {list(result.shape)}.")
+    return result
+
+
 def _product_like(like: Meta, a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, transposed in memory if `like` is, so that a weight's gradient has the weight's strides."""
     is_transposed = like.strides[-2] == 1 and like.strides[-1] == like.shape[-2] > 1
@@ -48,9 +54,7 @@ class MatMul(Primitive):
                 f" columns, but the second has {b.shape[-2]} rows.",
             )
         shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-        if bias is not None and broadcast_shapes(bias.shape, shape) != shape:
-            raise error(RuntimeError, f"a bias of shape {list(bias.shape)} cannot be added to {list(shape)}.")
-        return a.fresh(shape)
+        return _with_bias(a.fresh(shape), bias)
 
     def lower(self, backend: CpuBackend, out: Operand, a: Operand, b: Operand, *bias: Operand) -> list[Step]:
         a, b = (x.expand(out.shape[:-2] + x.shape[-2:]) for x in (a, b))
@@ -81,6 +85,48 @@ class MatMul(Primitive):
 
 
 matmul = MatMul()
+
+
+class Linear(Primitive):
+    """`x @ weight.T + bias`, for a matrix `weight`. As views and a `MatMul`, it would cost twice the Python."""
+
+    linear_in = ("weight", "bias"), ("x", "bias")
+
+    def infer(self, x: Meta, weight: Meta, bias: Meta | None = None) -> Meta:
+        check_same_dtype(x, weight, bias)
+        result = matmul.infer(x if x.ndim > 1 else x.fresh((1, *x.shape)), weight.fresh(weight.shape[::-1]))
+        return _with_bias(x.fresh(result.shape[-x.ndim :]), bias)
+
+    def lower(self, backend: CpuBackend, out: Operand, x: Operand, weight: Operand, *bias: Operand) -> list[Step]:
+        if len(x.shape) == 1:
+            out, x = out.expand((1, *out.shape)), x.expand((1, *x.shape))
+        return matmul.lower(backend, out, x, weight.permute((1, 0)), *bias)
+
+    def labels(self, call: Call) -> Labels:
+        shape = call.result.shape
+        *rows, columns = range(len(shape))
+        bias = [broadcast_labels(shape, meta) for meta in call.operands[2:]]
+        return Labels([[*rows, "k"], [columns, "k"], *bias], [range(len(shape))], summed=("k",))
+
+    def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:
+        if not any(batched[1:]):
+            return self(*operands)
+        x, weight, *bias = aligned(operands, batched, max(call.result.ndim, 2))
+        rows = x if x.ndim > 1 else x.unsqueeze(0)
+        result = matmul(rows, weight.mT, *bias) if any(batched[:2]) else matmul(rows, weight.mT) + bias[0]
+        return result if call.result.ndim > 1 else result.squeeze(-2)
+
+    def vjp_x(self, grad: Tensor, weight: Tensor, call: Call) -> Tensor:
+        return _product_like(call.operands[0], grad, weight) if grad.ndim > 1 else product(grad, weight)
+
+    def vjp_weight(self, grad: Tensor, x: Tensor, call: Call) -> Tensor:
+        return _product_like(call.operands[1], _rows(grad).mT, _rows(x))
+
+    def vjp_bias(self, grad: Tensor) -> Tensor:
+        return grad
+
+
+linear = Linear()
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:

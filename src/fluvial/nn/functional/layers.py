@@ -6,6 +6,7 @@ from fluvial.core.autocasting import autocast_low
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.primitives.matmul import check_same_dtype, matmul
+from fluvial.primitives.matmul import linear as affine
 
 __all__ = ["bilinear", "linear"]
 
@@ -26,9 +27,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         raise error(RuntimeError, f"expected an input with a dimension and a weight with 1 or 2, but got {ndims}.")
     if ndims[1] == 1:
         return input @ weight if bias is None else input @ weight + bias
-    rows = input.unsqueeze(0) if ndims[0] == 1 else input
-    result = matmul(rows, weight.mT) if bias is None else matmul(rows, weight.mT, bias)
-    return result.squeeze(0) if ndims[0] == 1 else result
+    return affine(input, weight) if bias is None else affine(input, weight, bias)
 
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

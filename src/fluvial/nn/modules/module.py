@@ -79,7 +79,7 @@ class Module:
     forward: Callable[..., Any] = _missing_forward
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if state.recorder is not None:
+        if (recorder := state.recorder) is not None and recorder.is_static:
             watch(self)
         if self._compiled is not None:
             return self._compiled(*args, **kwargs)
