@@ -25,17 +25,22 @@ def interleaved(shape, dtype):
     return np.moveaxis(np.full((shape[-2], *shape[:-2], shape[-1]), 99, dtype), 0, -2)
 
 
-def evaluate(planners, q, k, v, grad, mask=None, causal=False, scale=0.3):
-    def forward(out, logsumexp, q, k, v, mask=None):
-        return planners[0](out, logsumexp, q, k, v, mask, causal, scale)
+def evaluate(planners, q, k, v, grad, mask=None, causal=False, scale=0.3, draws=None):
+    def settings(extras):
+        dropout = () if draws is None else (extras[-1], 0.4)
+        return None if mask is None else extras[0], causal, scale, *dropout
 
-    def backward(dq, dk, dv, grad, q, k, v, out, logsumexp, mask=None):
-        return planners[1](dq, dk, dv, grad, q, k, v, mask, out, logsumexp, causal, scale)
+    def forward(out, logsumexp, q, k, v, *extras):
+        return planners[0](out, logsumexp, q, k, v, *settings(extras))
 
-    masks = [] if mask is None else [mask]
-    saved = run(forward, interleaved(grad.shape, q.dtype), np.full(q.shape[:-1], 99, q.dtype), q, k, v, *masks)[:2]
+    def backward(dq, dk, dv, grad, q, k, v, out, logsumexp, *extras):
+        mask, *rest = settings(extras)
+        return planners[1](dq, dk, dv, grad, q, k, v, mask, out, logsumexp, *rest)
+
+    extras = [extra for extra in (mask, draws) if extra is not None]
+    saved = run(forward, interleaved(grad.shape, q.dtype), np.full(q.shape[:-1], 99, q.dtype), q, k, v, *extras)[:2]
     gradients = [interleaved(x.shape, q.dtype) for x in (q, k, v)]
-    return dict(zip(NAMES, saved + run(backward, *gradients, grad, q, k, v, *saved, *masks)))
+    return dict(zip(NAMES, saved + run(backward, *gradients, grad, q, k, v, *saved, *extras)))
 
 
 def check(target, *inputs, **settings):
@@ -72,24 +77,34 @@ def draw_mask(rng, shape, dtype):
     return np.broadcast_to(mask, shape)
 
 
+def draw_keys(rng, batch):
+    """Any seed and stream, and positions on both sides of a carry into the counter's second word."""
+    return np.concatenate(
+        [rng.integers(-(2**63), 2**63, (*batch, 1, 2)), 2**34 - rng.integers(999, size=(*batch, 1, 1))], -1
+    )
+
+
 @each_variant
-def test_odd_sizes_and_strides(target, dtype):
+@pytest.mark.parametrize("drops", [False, True])
+def test_odd_sizes_and_strides(target, dtype, drops):
     rng = np.random.default_rng(0)
-    for _ in range(150):
-        queries, keys = map(int, rng.choice([0, 1, 1, 2, 3, 5, 16, 17, 50, 128, 131, 270], 2))
+    for _ in range(50 if drops else 150):
+        queries, keys = map(int, rng.choice([0, 1, 1, 2, 3, 5, 16, 17, 30, 50, 128, 131, 270], 2))
         size, value_size = map(int, rng.choice([0, 1, 3, 8, 19, 32, 45], 2))
         batch = [(), (), (3,), (2, 1, 2), (0,)][rng.integers(5)]
         layouts = rng.choice(["rows", "columns", "gaps", "constant"], 4, p=[0.7, 0.1, 0.1, 0.1])
         inputs = draw_inputs(rng, batch, queries, keys, size, value_size, dtype, layouts)
         mask = draw_mask(rng, (*batch, queries, keys), dtype) if rng.random() < 0.5 else None
-        check(target, *inputs, mask=mask, causal=rng.random() < 0.5)
+        check(target, *inputs, mask=mask, causal=rng.random() < 0.5, draws=draw_keys(rng, batch) if drops else None)
 
 
 @each_variant
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("lengths", [(650, 530), (300, 700)], ids=str)
 def test_long_sequences_in_a_small_batch(target, dtype, causal, lengths):
-    check(target, *draw_inputs(np.random.default_rng(0), (2,), *lengths, 12, 20, dtype), causal=causal)
+    rng = np.random.default_rng(0)
+    for draws in None, draw_keys(rng, (2,)):
+        check(target, *draw_inputs(rng, (2,), *lengths, 12, 20, dtype), causal=causal, draws=draws)
 
 
 @pytest.mark.parametrize("planners", [REFERENCE, native(AVX2)], ids=["numpy", "native"])

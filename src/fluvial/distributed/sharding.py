@@ -25,7 +25,7 @@ from fluvial.distributed.placements import placement as Placement
 from fluvial.distributed.relayout import Conversion, in_layout
 from fluvial.distributed.sbp import broadcast, partial_sum
 from fluvial.distributed.signatures import choose_signature
-from fluvial.primitives.creation import copy_of, order_of, uniform
+from fluvial.primitives.creation import copy_of, key_like, order_of, uniform
 from fluvial.primitives.mutation import copy, write
 
 _LOGS_BOXING = os.environ.get("FLUVIAL_LOG_BOXING", "0") not in ("", "0")
@@ -61,7 +61,7 @@ def _operand_layouts(call: Call) -> list[Layout]:
             "    a = a.to_global(placement=b.placement)",
         )
     for meta in call.operands:
-        if meta.layout is None and meta.ndim and call.primitive is not uniform:
+        if meta.layout is None and meta.ndim and call.primitive not in (uniform, key_like):
             raise error(
                 RuntimeError,
                 f"a local tensor, {meta}, cannot be mixed with global ones on {placements[0]}. Make it global first:\n"

@@ -32,13 +32,21 @@ def _round_keys(seed: Value) -> list[tuple[Value, Value]]:
     return [(low + round * KEY_STEPS[0], high + round * KEY_STEPS[1]) for round in range(ROUNDS)]
 
 
-def _block_per_lane(seed: Value, stream: Value, position: Value) -> Value:
-    """Each word is the low half of 64 bits, as the widening multiply wants it. The high halves hold rubbish."""
-    a, c = (position >> 2).to(uint64), stream.to(uint64)
+def block(seed: Value, stream: Value, number: Value) -> tuple[Value, Value, Value, Value]:
+    """The words at positions `4 * number` and after.
+
+    Each is the low half of 64 bits, as the widening multiply wants it. The high halves hold rubbish.
+    """
+    a, c = number.to(uint64), stream.to(uint64)
     b, d = a >> 32, c >> 32
     for low_key, high_key in _round_keys(seed):
         p, q = (a & _LOW) * MULTIPLIERS[0], (c & _LOW) * MULTIPLIERS[1]
         a, b, c, d = (q >> 32) ^ (b ^ low_key.to(uint64)), q, (p >> 32) ^ (d ^ high_key.to(uint64)), p
+    return a, b, c, d
+
+
+def _block_per_lane(seed: Value, stream: Value, position: Value) -> Value:
+    a, b, c, d = block(seed, stream, position >> 2)
     is_odd = position & 1 != 0
     return kl.select(position & 2 != 0, kl.select(is_odd, d, c), kl.select(is_odd, b, a)).to(uint32)
 

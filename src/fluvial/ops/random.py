@@ -86,6 +86,14 @@ def _keys(like: Tensor, generator: Generator | None) -> Callable[[], np.ndarray]
     return keys_for(like, generator or default_generator)
 
 
+def next_key(like: Tensor, generator: Generator | None = None) -> tuple[Tensor, Tensor]:
+    """The seed and the stream of a new draw for a tensor like `like`."""
+    seed, stream = run_time_input(_keys(like, generator))
+    for level in state.transforms:
+        stream = level.vary_stream(stream)
+    return seed, stream
+
+
 def draw(
     like: Tensor,
     generator: Generator | None = None,
@@ -94,9 +102,7 @@ def draw(
     complaint: str = "",
 ) -> Tensor:
     """A float32 or float64 in [0, 1) for each element of `like`, unless `holds` is false for one."""
-    seed, stream = run_time_input(_keys(like, generator))
-    for level in state.transforms:
-        stream = level.vary_stream(stream)
+    seed, stream = next_key(like, generator)
     places = flat_indices(like) if holds is None else ensured(flat_indices(like), holds, RuntimeError, complaint)
     return uniform(seed, stream, places, attributes=(dtype,))
 

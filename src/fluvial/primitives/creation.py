@@ -153,7 +153,20 @@ class Uniform(Elementwise):
         return body.apply(self.formulas[call.result.dtype], args, call.result.dtype)
 
 
-cast, full_like, positions, blank_like, uniform = Cast(), FullLike(), Positions(), Blank(), Uniform()
+class KeyLike(Elementwise):
+    """A draw's seed or stream, repeated for each element of `like`, for a kernel that draws numbers itself."""
+
+    unread = ("like",)
+
+    def infer(self, key: Meta, like: Meta) -> Meta:
+        return like.fresh(broadcast_shapes(key.shape, like.shape), key.dtype)
+
+    def emit(self, call: Call, body: Body, *args: int) -> int:
+        return args[0]
+
+
+cast, full_like, positions, blank_like = Cast(), FullLike(), Positions(), Blank()
+uniform, key_like = Uniform(), KeyLike()
 
 
 def copy_of(x: Tensor, dtype: DType | None = None, order: Order = None) -> Tensor:

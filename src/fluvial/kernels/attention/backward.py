@@ -14,8 +14,9 @@ from fluvial.ir import language as kl
 from fluvial.ir.steps import Operand, Step
 from fluvial.ir.target import Target
 from fluvial.kernels import maths
-from fluvial.kernels.attention import blocks
+from fluvial.kernels.attention import blocks, dropout
 from fluvial.kernels.attention.blocks import KEYS, QUERIES, Copy, Scoring, copy_in, finite_shift, product_tile
+from fluvial.kernels.attention.dropout import Dropout
 from fluvial.kernels.tile import Index, Matrix, Tile, either, pack_columns, spans, write_rows
 
 _EXACT_LOGSUMEXP = 1000  # up to this, float32 rounds it by less than 1e-4
@@ -35,6 +36,8 @@ def plan_attention_grad(
     logsumexp: Operand,
     causal: bool,
     scale: float,
+    draws: Operand | None = None,
+    rate: float = 0.0,
 ) -> list[Step]:
     """The gradients of `plan_attention`'s `out` with respect to `q`, `k` and `v`."""
     tile, items = blocks.attention_tile(target, q.dtype), math.prod(q.shape[:-2])
@@ -42,12 +45,14 @@ def plan_attention_grad(
     rounds = max(min(blocks.ENOUGH_TASKS // max(items, 1), queries // QUERIES, keys // KEYS), 1)
     rounds = 1 << (rounds.bit_length() - 1)
     per_task = max(blocks.SMALLEST_TASK // max(max(queries, tile.width) * keys * (3 * size + 2 * value_size), 1), 1)
-    operands = blocks.describe([dq, dk, dv, grad, q, k, v, mask or q, out, blocks.as_one_row(logsumexp)])
+    saved = [out, blocks.as_one_row(logsumexp), *([draws] if draws else [])]
+    operands = blocks.describe([dq, dk, dv, grad, q, k, v, mask or q, *saved])
     return [
         _attend_backward.launch(
             operands,
             [queries, keys, size, value_size],
             [int(mask is not None), int(causal), float(scale)],
+            dropout.arguments(rate) if draws else [],
             turn,
             rounds,
             items * rounds,
@@ -65,6 +70,7 @@ def _attend_backward(
     operands: list[Any],
     sizes: list[kl.Value],
     settings: list[kl.Value],
+    dropping: list[kl.Value],
     turn: kl.Value,
     rounds: kl.Value,
     units: kl.Value,
@@ -77,7 +83,8 @@ def _attend_backward(
     for unit in kl.loop(kl.task() * per_task, kl.minimum((kl.task() + 1) * per_task, units)):
         matrices = blocks.matrices(operands, unit // rounds)
         dq, dk, dv = (matrix._replace(column_stride=1) for matrix in matrices[:3])
-        grad, q, k, v, mask, out, logsumexp = matrices[3:]
+        grad, q, k, v, mask, out, logsumexp, *draws = matrices[3:]
+        drop = Dropout.of(draws[0], all_keys, dropping) if draws else None
         first_key = (unit + turn) % rounds * KEYS
 
         for start in kl.loop(first_key, kl.select(turn == 0, all_keys, 0), rounds * KEYS):
@@ -96,7 +103,7 @@ def _attend_backward(
                 keys, lead = kl.minimum(KEYS, seen - start), first - start
                 work.load_keys(k.skip(start), v.skip(start), mask.skip(first, start), keys, queries * scoring.has_mask)
                 for query in kl.loop(0, queries, tile.width):
-                    work.differentiate_scores(scoring, query, keys, lead + query)
+                    work.differentiate_scores(scoring, drop, first, query, start, keys)
                 work.add_to_keys(scoring, dk.skip(start), dv.skip(start), keys, queries, lead)
             work.write_dq(dq.skip(first), queries, adds=turn > 0)
 
@@ -180,9 +187,17 @@ class _Workspace:
                 for place in self.grad.at(query, feature), self.grad_t.at(feature, query):
                     place.store(place.load() * factor)
 
-    def differentiate_scores(self, scoring: Scoring, query: kl.Value, block_keys: kl.Value, lead: kl.Value) -> None:
+    def differentiate_scores(
+        self,
+        scoring: Scoring,
+        drop: Dropout | None,
+        first_query: kl.Value,
+        query: kl.Value,
+        first_key: kl.Value,
+        block_keys: kl.Value,
+    ) -> None:
         """For one tile's width of queries: their weights, their scores' gradients, and what those add to `dq`."""
-        tile, lanes = self.tile, self.tile.lanes
+        tile, lanes, lead = self.tile, self.tile.lanes, first_query + query - first_key
         weights, dscores, statistics = (x.skip(0, query) for x in (self.weights_t, self.dscores_t, self.statistics))
         keys = scoring.visible(block_keys, lead + tile.width - 1)
         with kl.when(keys > 0):
@@ -191,10 +206,16 @@ class _Workspace:
             for key in kl.loop(keys):
                 for column, shift in shifts.items():
                     weights.at(key, column).store(maths.exp_nonpositive(weights.at(key, column).load(lanes) - shift))
+            kept = drop.panel(first_query + query, first_key, keys, tile) if drop else None
             for key in kl.loop(0, keys, tile.rows):
                 dweights = product_tile(self.v, self.grad_t.skip(0, query), key, keys, self.value_size, tile)
                 for row, column, cell in dweights:
-                    weight = weights.at(key + row, column).load(lanes) * scoring.scale.to(tile.dtype)
+                    weight = weights.at(key + row, column).load(lanes)
+                    if kept:
+                        factors = kept.factors(key + row, column)
+                        cell.value *= factors
+                        weights.at(key + row, column).store(weight * factors)
+                    weight *= scoring.scale.to(tile.dtype)
                     dscores.at(key + row, column).store(weight * (cell.value - statistics.at(1, column).load(lanes)))
             for feature in kl.loop(0, self.size, tile.rows):
                 sums = product_tile(self.k.T, dscores, feature, self.size, keys, tile)

@@ -11,8 +11,9 @@ from fluvial.ir.dtypes import int64
 from fluvial.ir.steps import Operand, Step
 from fluvial.ir.target import Target
 from fluvial.kernels import few_rows, maths
-from fluvial.kernels.attention import blocks
+from fluvial.kernels.attention import blocks, dropout
 from fluvial.kernels.attention.blocks import KEYS, QUERIES, Copy, Scoring, copy_in, finite_shift, product_tile
+from fluvial.kernels.attention.dropout import Dropout, Mask
 from fluvial.kernels.tile import Index, Matrix, Tile, pack_columns, spans
 
 # A multiply-add that reads its own operand from memory takes as long as this many in a tile.
@@ -29,11 +30,17 @@ def plan_attention(
     mask: Operand | None,
     causal: bool,
     scale: float,
+    draws: Operand | None = None,
+    rate: float = 0.0,
 ) -> list[Step]:
-    """`out = softmax(scale * q @ k.T + mask) @ v`. A query that sees no key gets zeros, and a `logsumexp` of -inf."""
+    """`out = softmax(scale * q @ k.T + mask) @ v`. A query that sees no key gets zeros, and a `logsumexp` of -inf.
+
+    With `draws`, weights are dropped at `rate`. For each matrix of scores it holds one row: Philox's seed, its stream,
+    and the position of the first score.
+    """
     tile, items = blocks.attention_tile(target, q.dtype), math.prod(q.shape[:-2])
     (queries, size), (keys, value_size) = q.shape[-2:], v.shape[-2:]
-    is_decoding = queries * _MEMORY_BOUND < tile.width and k.strides[-1] == v.strides[-1] == 1
+    is_decoding = queries * _MEMORY_BOUND < tile.width and k.strides[-1] == v.strides[-1] == 1 and draws is None
     work = max(keys * (size + value_size), 1) * (queries * _MEMORY_BOUND if is_decoding else max(queries, tile.width))
 
     per_block = QUERIES
@@ -43,9 +50,10 @@ def plan_attention(
     per_task = max(blocks.SMALLEST_TASK * units // max(items * work, 1), 1)
     shapes = _decoding_shapes(keys, size, value_size) if is_decoding else _shapes(size, value_size)
     launch = _attend.launch(
-        blocks.describe([out, blocks.as_one_row(logsumexp), q, k, v, mask or q]),
+        blocks.describe([out, blocks.as_one_row(logsumexp), q, k, v, mask or q, *([draws] if draws else [])]),
         [queries, keys, size, value_size],
         [int(mask is not None), int(causal), float(scale)],
+        dropout.arguments(rate) if draws else [],
         int(is_decoding),
         1 if is_decoding else per_block,
         units,
@@ -62,6 +70,7 @@ def _attend(
     operands: list[Any],
     sizes: list[kl.Value],
     settings: list[kl.Value],
+    dropping: list[kl.Value],
     is_decoding: kl.Value,
     per_block: kl.Value,
     units: kl.Value,
@@ -71,7 +80,7 @@ def _attend(
 ) -> None:
     per_item = (sizes[0] + per_block - 1) // per_block
     for unit in kl.loop(kl.task() * per_task, kl.minimum((kl.task() + 1) * per_task, units)):
-        out, logsumexp, q, k, v, mask = blocks.matrices(operands, unit // per_item)
+        out, logsumexp, q, k, v, mask, *draws = blocks.matrices(operands, unit // per_item)
         first = unit % per_item * per_block
         own = [
             out._replace(column_stride=1).skip(first),
@@ -82,10 +91,13 @@ def _attend(
             mask.skip(first),
         ]
         own_sizes = [kl.minimum(per_block, sizes[0] - first), *sizes[1:]]
+        if draws:
+            _attend_block(own, own_sizes, first, Scoring(*settings), Dropout.of(draws[0], sizes[1], dropping), tile)
+            continue
         with kl.when(is_decoding != 0):
             _attend_one_query(own, own_sizes, first, Scoring(*settings), tile)
         with kl.otherwise():
-            _attend_block(own, own_sizes, first, Scoring(*settings), tile)
+            _attend_block(own, own_sizes, first, Scoring(*settings), None, tile)
 
 
 def _shapes(size: Index, value_size: Index) -> list[tuple[Index, Index]]:
@@ -93,7 +105,9 @@ def _shapes(size: Index, value_size: Index) -> list[tuple[Index, Index]]:
     return [*query_side, (KEYS, size), (KEYS, value_size), (KEYS, QUERIES)]
 
 
-def _attend_block(operands: list[Matrix], sizes: list[kl.Value], first: kl.Value, scoring: Scoring, tile: Tile) -> None:
+def _attend_block(
+    operands: list[Matrix], sizes: list[kl.Value], first: kl.Value, scoring: Scoring, drop: Dropout | None, tile: Tile
+) -> None:
     out, logsumexp, q, k, v, mask = operands
     queries, all_keys, size, value_size = sizes
     q_t, out_t, statistics, result, k_block, v_block, scores = blocks.scratch_matrices(_shapes(size, value_size), tile)
@@ -121,7 +135,8 @@ def _attend_block(operands: list[Matrix], sizes: list[kl.Value], first: kl.Value
                 # Without a mask to hold, one panel serves all queries, and stays in the nearest cache.
                 weights = scores.skip(0, query * scoring.has_mask)
                 scoring.score(weights, k_block, q_t.skip(0, query), keys, size, lead, tile)
-                rescales = _update_softmax(weights, keys, largest + query, total + query, tile)
+                kept = drop.panel(first + query, start, keys, tile) if drop else None
+                rescales = _update_softmax(weights, keys, largest + query, total + query, kept, tile)
                 for feature in kl.loop(0, value_size, tile.rows):
                     for row, column, cell in product_tile(v_block.T, weights, feature, value_size, keys, tile):
                         place = out_t.at(feature + row, query + column)
@@ -140,7 +155,7 @@ def _attend_block(operands: list[Matrix], sizes: list[kl.Value], first: kl.Value
 
 
 def _update_softmax(
-    scores: Matrix, keys: kl.Value, largest: kl.Pointer, total: kl.Pointer, tile: Tile
+    scores: Matrix, keys: kl.Value, largest: kl.Pointer, total: kl.Pointer, kept: Mask | None, tile: Tile
 ) -> list[kl.Value]:
     """Turn scores into weights, and return the factors that bring earlier weights to the same scale."""
     lanes, columns = tile.lanes, range(0, tile.width, tile.lanes)
@@ -153,7 +168,7 @@ def _update_softmax(
     for key in kl.loop(keys):
         for column, shift, block_total in zip(columns, shifts, sums):
             weight = maths.exp_nonpositive(scores.at(key, column).load(lanes) - shift)
-            scores.at(key, column).store(weight)
+            scores.at(key, column).store(weight * kept.factors(key, column) if kept else weight)
             block_total.value += weight
 
     rescales = [maths.exp_nonpositive((largest + column).load(lanes) - shift) for column, shift in zip(columns, shifts)]

@@ -10,10 +10,14 @@ from fluvial.core.errors import error
 from fluvial.core.meta import broadcast_shapes
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
+from fluvial.ir.steps import contiguous_strides
 from fluvial.nn.functional.dropouts import dropout
 from fluvial.ops.arguments import widened
 from fluvial.ops.arrays.reductions import peak_of
-from fluvial.primitives.attention import attention, scores
+from fluvial.ops.random import next_key
+from fluvial.primitives.attention import attention, dropped_attention, scores
+from fluvial.primitives.creation import blank_like, key_like, positions
+from fluvial.primitives.joining import concatenate
 from fluvial.primitives.logic import choose
 from fluvial.primitives.matmul import check_same_dtype
 
@@ -56,9 +60,13 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         operands.append(_additive(attn_mask, query).expand(*batch, q.shape[-2], k.shape[-2]))
     scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else float(scale)
-    if dropout_p or is_decomposed("scaled_dot_product_attention"):
-        return _with_dropout(*(*operands, None)[:4], bool(is_causal), scale, float(dropout_p))  # type: ignore[arg-type,call-arg]
-    return attention(*operands, attributes=(bool(is_causal), scale))[0]
+    causal, rate = bool(is_causal), float(dropout_p)
+    if is_decomposed("scaled_dot_product_attention"):
+        return _formula(operands, causal, scale, rate)
+    if rate and 0 not in (whole := (*batch, q.shape[-2], k.shape[-2])):
+        operands.insert(3, _draws(blank_like(query, attributes=((*batch, 1, 1),)), contiguous_strides(whole)))
+        return dropped_attention(*operands, attributes=(causal, scale, rate))[0]
+    return attention(*operands, attributes=(causal, scale))[0]
 
 
 def _repeat_heads(x: Tensor, heads: int) -> Tensor:
@@ -73,12 +81,20 @@ def _additive(mask: Tensor, query: Tensor) -> Tensor:
         return choose(mask, 0.0, -math.inf).to(query.dtype)
     if mask.dtype not in (query.dtype, dtypes.float32):
         raise error(RuntimeError, f"attn_mask must be boolean or {query.dtype}, but is {mask.dtype}.")
-    return mask.to(query.dtype)
+    # In 16 bits, float32's lowest number would become -inf, and hide a row that it only flattens.
+    return mask.to(query.dtype) if query.dtype is dtypes.float64 else mask
 
 
 @fused
-def _with_dropout(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float, p: float) -> Tensor:
-    x = scores(widened(q), widened(k), mask, causal, scale)
+def _draws(matrices: Tensor, strides: tuple[int, ...]) -> Tensor:
+    """Where each matrix of scores lies in the random stream: just where `dropout` of the whole tensor would put it."""
+    keys = (key_like(key, matrices) for key in next_key(matrices))
+    return concatenate(*keys, positions(matrices, attributes=(strides,)), attributes=(-1,))
+
+
+def _formula(operands: list[Tensor], causal: bool, scale: float, p: float) -> Tensor:
+    q, k, v, *masks = operands
+    x = scores(widened(q), widened(k), masks[0] if masks else None, causal, scale)
     peak = peak_of(x, -1)
     weights = (x - choose(peak == -math.inf, 0, peak)).exp()
     total = weights.sum(-1, keepdim=True)
