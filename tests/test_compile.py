@@ -344,3 +344,19 @@ def test_a_recording_skips_the_python_of_a_fused_op_unless_that_has_effects():
     got = results(flow.compile(function))
     assert (runs.count("pure"), runs.count("counting")) == (1, 1 + 3)
     flow.testing.assert_close(got, results(function))
+
+
+def test_a_pointwise_fused_op_is_one_node_that_objects_to_the_same_writes():
+    def function(x):
+        hidden = x * 2
+        y = F.gelu(hidden)
+        assert y.grad_fn.next_functions == ((hidden.grad_fn, 0),)
+        return y, hidden
+
+    x = flow.randn(3, requires_grad=True)
+    y, hidden = flow.compile(function)(x)
+    y.add_(1).sum().backward(retain_graph=True)
+    close(x.grad, grad(F.gelu(x * 2).sum(), x)[0])
+    hidden.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()

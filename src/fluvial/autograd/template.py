@@ -56,7 +56,8 @@ class TapeSketch(NamedTuple):
 
 def sketch_tape(recorder: Recorder, ends: Sequence[Node], first_order: float) -> tuple[TapeSketch, list[Node]] | None:
     """The sketch, and the outside nodes that it leads to. None if its backward pass runs any Python, or would raise."""
-    inside, outside = list(ends), []
+    inside = list(ends)
+    outside: list[Node] = []
     numbers = dict.fromkeys(ends, 0)
     for node in inside:  # grows as it is walked
         for edge in node.edges:
