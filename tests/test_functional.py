@@ -204,7 +204,7 @@ FUSED = {
     "softmax": lambda x: x.softmax(-1),
     "layer_norm": lambda x: F.layer_norm(x, (4,), x[0, 0], x[1, 1]),
     "gelu": F.gelu,
-    "silu": F.silu,
+    "mish": F.mish,
     "cross_entropy": lambda x: F.cross_entropy(x[0], flow.tensor([1, 0, 3])),
     "scaled_dot_product_attention": lambda x: F.scaled_dot_product_attention(x, x.cos(), x.sin(), is_causal=True),
 }

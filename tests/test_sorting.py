@@ -106,3 +106,16 @@ def test_histogram_counts_agree_with_its_own_edges():
 
 def test_counts_stay_exact_in_sixteen_bits():
     assert flow.histc(flow.ones(1024, dtype=flow.bfloat16), 1).item() == 1024
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_short_rows_agree_with_a_stable_sort(dtype, descending):
+    for length in 1, 5, 15, 16, 17, 64, 100, 500:
+        array = awkward(dtype, 2, length)
+        for rows, dim in (array, 1), (array.T.copy(), 0):
+            x, order = share(flow, rows), stable_order(rows, dim, descending)
+            assert_same(x.argsort(dim, descending), order)
+            assert_same(x.topk(length // 3, dim, largest=descending).indices, order.narrow(dim, 0, length // 3))
+            if not descending:
+                assert_same(x.kthvalue(length // 2 + 1, dim).indices, order.select(dim, length // 2))

@@ -209,22 +209,26 @@ def apply_view(primitive: Primitive, source: Tensor, attributes: tuple[Any, ...]
     return result
 
 
-def apply_moved_view(primitive: Primitive, source: Tensor, attributes: tuple[Any, ...]) -> Tensor:
-    """`apply_view`, for attributes that begin with a dimension and a place along it, which only moves the view.
+def apply_moved_views(source: Tensor, steps: Sequence[ViewStep]) -> Tensor:
+    """`apply_view` for each step. Their attributes begin with a dimension and a place, which only moves the view.
 
-    A dataset asks for a new place each time. So a plain tensor takes the call for place 0, and makes no new one.
+    A dataset asks for a new place each time. So a plain tensor takes the calls for place 0, and makes no new ones.
     """
-    meta, known = source._meta, source._view
-    if source._data is None or source._node is not None or state.recorder is not None:
-        return apply_view(primitive, source, attributes)
-    if known is not None and known.version != source._storage.version:
-        return apply(primitive, source, attributes=attributes)
-    dim, place, *rest = attributes
-    result = primitive.call(((dim, 0, *rest), meta)).result
-    skip = place * meta.strides[dim] * meta.dtype.itemsize
-    view = handle(result, source._storage, source._offset + skip)
-    step = primitive, attributes, 0
-    view._view = View(source, (None, step)) if known is None else View.of(source, (step,))
+    known, storage = source._view, source._storage
+    is_stale = known is not None and known.version != storage.version
+    if source._data is None or source._node is not None or is_stale or state.recorder is not None:
+        for primitive, attributes, _ in steps:
+            source = apply_view(primitive, source, attributes)
+        return source
+    meta, offset = source._meta, source._offset
+    base, path = (known.base, known.path) if known is not None and known.is_attached(source) else (source, None)
+    for step in steps:
+        primitive, attributes, _ = step
+        offset += attributes[1] * meta.strides[attributes[0]] * meta.dtype.itemsize
+        key = (attributes[0], 0) + attributes[2:], meta  # unpacking takes twice as long
+        meta, path = (primitive.calls.get(key) or primitive.call(key)).result, (path, step)
+    view = handle(meta, storage, offset)
+    view._view = View(base, path)
     return view
 
 

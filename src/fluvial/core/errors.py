@@ -19,6 +19,7 @@ _INTERNAL = ("fluvial.core", "fluvial.primitives", "fluvial.compiler", "fluvial.
 _TRANSPARENT = (
     *_INTERNAL,
     "fluvial.autograd.static",
+    "fluvial.autograd.inlining",
     "fluvial.autograd.replay",
     "fluvial.autograd.tracing",
     "fluvial.autograd.regions",

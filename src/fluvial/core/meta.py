@@ -213,6 +213,11 @@ def checked_sizes(sizes: Sequence[Any]) -> tuple[int, ...]:
     """The integers of a call such as `f(2, 3)` or `f((2, 3))`."""
     if len(sizes) == 1 and isinstance(sizes[0], _SEQUENCES):
         sizes = sizes[0]
+    for size in sizes:
+        if type(size) is not int:
+            break
+    else:
+        return tuple(sizes)
     try:
         return tuple(map(operator.index, sizes))
     except TypeError:

@@ -10,6 +10,7 @@ from fluvial.core.device import usable
 from fluvial.core.errors import Unsupported, error
 from fluvial.core.meta import checked_sizes, meta_of
 from fluvial.core.promotion import default_of, get_default_dtype
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.tensor import Tensor, alias, blank, method, operand, tensor_argument
 from fluvial.distributed.conversion import global_blank, laid_out
 from fluvial.ir import dtypes
@@ -62,7 +63,8 @@ def check_options(options: Options) -> None:
 
 def made(make: Maker, like: Tensor | tuple[int, ...], default_dtype: DType, options: Options) -> Tensor:
     """Apply a factory's options around `make`. `like` is a shape, or a tensor to take after."""
-    check_options(options)
+    if options:
+        check_options(options)
     placement, sbp, device = options.get("placement"), options.get("sbp"), options.get("device")
     is_global = placement is not None or sbp is not None
     if is_global:
@@ -99,6 +101,7 @@ def shape_of(sizes: Sequence[Any], size: Sequence[int] | None) -> tuple[int, ...
     return checked_sizes(sizes or [size])
 
 
+@shortcut
 @with_out
 def full(size: Sequence[int], fill_value: complex, **options: Unpack[Options]) -> Tensor:
     """A tensor filled with one number, whose kind gives the dtype.
@@ -109,6 +112,7 @@ def full(size: Sequence[int], fill_value: complex, **options: Unpack[Options]) -
     return made(_filler(fill_value), checked_sizes([size]), default_of(operand(fill_value).dtype._kind), options)
 
 
+@shortcut
 @with_out
 def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of zeros.
@@ -119,6 +123,7 @@ def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Opti
     return made(_filler(0), shape_of(sizes, size), get_default_dtype(), options)
 
 
+@shortcut
 @with_out
 def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones.
@@ -129,6 +134,7 @@ def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Optio
     return made(_filler(1), shape_of(sizes, size), get_default_dtype(), options)
 
 
+@shortcut
 @with_out
 def empty(
     *sizes: Any,
@@ -144,6 +150,7 @@ def empty(
     return made(_filler(0, memory_format), shape_of(sizes, size), get_default_dtype(), options)
 
 
+@shortcut
 def full_like(
     input: Tensor, fill_value: complex, *, memory_format: MemoryFormat | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -155,6 +162,7 @@ def full_like(
     return made(_filler(fill_value, memory_format), input, tensor_argument(input).dtype, options)
 
 
+@shortcut
 def zeros_like(input: Tensor, *, memory_format: MemoryFormat | None = None, **options: Unpack[Options]) -> Tensor:
     """Zeros, like `input`.
 
@@ -164,6 +172,7 @@ def zeros_like(input: Tensor, *, memory_format: MemoryFormat | None = None, **op
     return full_like(input, 0, memory_format=memory_format, **options)
 
 
+@shortcut
 def ones_like(input: Tensor, *, memory_format: MemoryFormat | None = None, **options: Unpack[Options]) -> Tensor:
     """Ones, like `input`.
 
@@ -173,6 +182,7 @@ def ones_like(input: Tensor, *, memory_format: MemoryFormat | None = None, **opt
     return full_like(input, 1, memory_format=memory_format, **options)
 
 
+@shortcut
 def empty_like(input: Tensor, *, memory_format: MemoryFormat | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor like `input`, whose values are not to be relied on.
 
@@ -188,24 +198,28 @@ def shaped_like(input: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 @method
+@shortcut
 def new_full(input: Tensor, size: Sequence[int], fill_value: complex, **options: Unpack[Options]) -> Tensor:
     """`full`, with this tensor's dtype and device."""
     return made(_filler(fill_value), shaped_like(input, checked_sizes([size])), input.dtype, options)
 
 
 @method
+@shortcut
 def new_zeros(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """`zeros`, with this tensor's dtype and device."""
     return new_full(input, shape_of(sizes, size), 0, **options)
 
 
 @method
+@shortcut
 def new_ones(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """`ones`, with this tensor's dtype and device."""
     return new_full(input, shape_of(sizes, size), 1, **options)
 
 
 @method
+@shortcut
 def new_empty(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """`empty`, with this tensor's dtype and device."""
     return new_full(input, shape_of(sizes, size), 0, **options)

@@ -12,10 +12,18 @@ from typing import Any, TypeVar, cast
 from fluvial.core.arguments import explain, explaining, wrapping
 from fluvial.core.dispatch import unary
 from fluvial.core.errors import error, published
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.state import forbid_replay, state
 from fluvial.core.tensor import Tensor, alias, method, operand, tensor_argument
-from fluvial.primitives.mutation import check_writable, is_tracked, update, update_pointwise, write_result
-from fluvial.primitives.pointwise import Pointwise
+from fluvial.primitives.mutation import (
+    binary_update,
+    check_writable,
+    is_tracked,
+    update,
+    update_pointwise,
+    write_result,
+)
+from fluvial.primitives.pointwise import Binary, Pointwise
 
 F = TypeVar("F", bound=Callable[..., Any])
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
@@ -104,11 +112,19 @@ def op(function: F) -> F:
     return with_out(function)
 
 
+def short_op(function: F) -> F:
+    """An `op` with a `shortcut`."""
+    return with_out(method(shortcut(with_numpy_names(function))))
+
+
 def in_place(function: F, primitive: Pointwise | None = None) -> F:
     """Bind the method `name_`. If `function` is just `primitive` when it gets no options, that runs in place."""
     explained = explaining(function)
+    operator = binary_update(primitive) if isinstance(primitive, Binary) else None
 
     def updating(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if operator is not None and not kwargs and len(args) == 1:
+            return operator(input, args[0] if isinstance(args[0], Tensor) else operand(args[0]))
         if primitive is not None and not kwargs and len(args) + 1 == len(primitive.operand_names):
             return update_pointwise(primitive, input, *map(operand, args))
         return update(explained, input, *args, **kwargs)

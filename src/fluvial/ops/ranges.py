@@ -10,6 +10,7 @@ from typing import Any, Unpack
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
 from fluvial.core.promotion import default_of, get_default_dtype
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.tensor import Tensor, operand
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
@@ -21,6 +22,7 @@ from fluvial.primitives.creation import flat_indices
 __all__ = ["arange", "linspace", "logspace", "range"]
 
 
+@shortcut
 @with_out
 def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     """Numbers from `start` up to, but not including, `end`. A lone argument is the end.

@@ -13,7 +13,7 @@ from fluvial.core.meta import Meta, broadcast_shapes
 from fluvial.core.primitive import Call, Primitive
 from fluvial.core.promotion import can_cast
 from fluvial.core.state import state
-from fluvial.core.tensor import Tensor, alias, operand
+from fluvial.core.tensor import Tensor, alias, as_operand, operand
 from fluvial.ir import dtypes
 from fluvial.primitives.creation import blank_like, converted, copy_of, full_like, order_of
 from fluvial.primitives.logic import choose
@@ -67,6 +67,9 @@ copy, overwrite = Copy(), Overwrite()
 def write(destination: Tensor, source: Tensor, *, derived: bool = False) -> Tensor:
     """`destination.copy_(source)`. A source `derived` from the destination carries all its history already."""
     call = copy.call(((), refresh(destination)._meta, refresh(source)._meta))
+    if destination._view is destination._level is source._level is destination._node is source._node is None:
+        _write_locally(call, destination, source)
+        return destination
     if destination._view is not None and not destination._view.is_attached(destination):
         destination._view = None
     view = destination._view
@@ -248,6 +251,28 @@ def update_pointwise(primitive: Pointwise, destination: Tensor, *others: Tensor)
                 _record_write(call, operands, destination, None)
             return destination
     return update(primitive, destination, *others)
+
+
+def binary_update(primitive: Pointwise) -> Callable[[Tensor, Any], Tensor]:
+    """An in-place operator: `update_pointwise` for a tensor or number, with a short cut if no tape follows them."""
+    find = primitive.calls.get
+
+    def operator(a: Tensor, b: Any) -> Tensor:
+        if not isinstance(b, Tensor) and (b := as_operand(b)) is None:
+            return NotImplemented
+        x, y, call = a._data, b._data, find(((), a._meta, b._meta))
+        if call is None or x is None or y is None or a._view is not None or b._view is not None:
+            return update_pointwise(primitive, a, b)
+        if state.recorder is not None or ((a._node is not None or b._node is not None) and state.grad_enabled):
+            return update_pointwise(primitive, a, b)
+        if call.result is not a._meta or primitive.explain_failure(call) or _may_overlap(a, b):
+            return update(primitive, a, b)
+        a._storage.prepare_for_write()
+        call.execute(x, y, x)
+        a._storage.version += 1
+        return a
+
+    return operator
 
 
 def _can_run_in_place(call: Call, operands: Sequence[Tensor], is_tracked: bool) -> bool:

@@ -35,11 +35,16 @@ class Ranking(Primitive):
     ) -> list[Step]:
         order = sorted(range(-len(x.shape), 0), key=lambda own: own == dim)
         out, x, length = out.permute(order), x.permute(order), x.shape[dim]
-        if not backend.generates_code or start:
+        if not backend.generates_code:
             return numpy_sorting.ranking(out, x, descending, start)
-        are_few = count <= _LONGEST_INSERTION_SORT or count <= min(sorting.MOST_LEADERS, length // 256)
-        steps = sorting.plan_leaders(host().target, out, x, descending, runs=are_few)
-        return steps if are_few else steps + numpy_sorting.ranking(out, x, descending, start)
+        target, most_inserted = host().target, max(_LONGEST_INSERTION_SORT, min(sorting.MOST_LEADERS, length // 256))
+        can_insert = not start and count <= most_inserted
+        counts = sorting.counting_pays(target, x) and (not can_insert or 4 < length <= 8 * count)
+        inserts = can_insert and not counts
+        # Both kernels are in every plan, so that a new shape needs no new code.
+        steps = sorting.plan_counting(target, out, x, descending, start, runs=counts)
+        steps += sorting.plan_leaders(target, out, x, descending, runs=inserts)
+        return steps if counts or inserts else steps + numpy_sorting.ranking(out, x, descending, start)
 
     def labels(self, call: Call) -> Labels:
         return labels_except(call, call.named["dim"])

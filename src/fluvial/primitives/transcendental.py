@@ -9,6 +9,7 @@ import numpy as np
 
 from fluvial.core.primitive import Call
 from fluvial.core.tensor import Tensor
+from fluvial.ir import dtypes
 from fluvial.ir import language as kl
 from fluvial.ir.dtypes import Kind
 from fluvial.ir.nest import Formula
@@ -155,6 +156,19 @@ class Sigmoid(FloatFunction):
         return grad * ((1 - out) * out)
 
 
+class Silu(Unary):
+    def native(self, x: kl.Value) -> kl.Value:
+        return x * maths.sigmoid(x)
+
+    def reference(self, x: np.ndarray) -> Any:
+        return x * sigmoid.reference(x)
+
+    def vjp_x(self, grad: Tensor, x: Tensor) -> Tensor:
+        wide = x.to(dtypes.widened(x.dtype))
+        gate = sigmoid(wide)
+        return (grad * (gate + wide * ((1 - gate) * gate))).to(x.dtype)
+
+
 class Erf(FloatFunction):
     accepts = REAL
     native = staticmethod(maths.erf)
@@ -210,4 +224,4 @@ class Power(Binary):
 sqrt, rsqrt, exp, expm1, log, log1p = Sqrt(), Rsqrt(), Exp(), Expm1(), Log(), Log1p()
 exp2, log2, log10, logaddexp, logaddexp2 = Exp2(), Log2(), Log10(), LogAddExp(), LogAddExp2()
 tanh, sigmoid, erf, sin, cos, power = Tanh(), Sigmoid(), Erf(), Sin(), Cos(), Power()
-half_power, negative_half_power = HalfPower(), NegativeHalfPower()
+half_power, negative_half_power, silu = HalfPower(), NegativeHalfPower(), Silu()

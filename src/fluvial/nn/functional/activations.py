@@ -9,6 +9,7 @@ from collections.abc import Callable
 from fluvial import ops
 from fluvial.autograd.static import fused
 from fluvial.core.autocasting import autocast_low
+from fluvial.core.dispatch import unary
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim
 from fluvial.core.tensor import Tensor, operand, tensor_argument
@@ -16,9 +17,10 @@ from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.arguments import check_floating, check_inexact, check_same_dtype, real_number, widened
 from fluvial.ops.random import draw
+from fluvial.primitives import transcendental
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.logic import choose
-from fluvial.primitives.mutation import update
+from fluvial.primitives.mutation import update, update_pointwise
 from fluvial.primitives.transcendental import logaddexp
 
 __all__ = [
@@ -403,13 +405,10 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     tensor([0.7311])
     """
     check_inexact(tensor_argument(input).dtype)
-    return update(_silu, input) if inplace else _silu(input)
+    return update_pointwise(transcendental.silu, input) if inplace else _silu(input)
 
 
-@fused
-def _silu(input: Tensor) -> Tensor:
-    x = widened(input)
-    return (x * x.sigmoid()).to(input.dtype)
+_silu = unary(transcendental.silu)
 
 
 @fused

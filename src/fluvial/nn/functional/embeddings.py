@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fluvial import ops
 from fluvial.core.errors import error
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.nn.functional.layers import FailedAssertion
@@ -45,6 +46,7 @@ def _limit_norms(weight: Tensor, index: Tensor, max_norm: float, norm_type: floa
     weight.detach().index_copy_(0, index, limited.to(weight.dtype))
 
 
+@shortcut
 def embedding(
     input: Tensor,
     weight: Tensor,

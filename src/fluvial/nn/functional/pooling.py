@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from fluvial.core.autocasting import autocast_float32
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.window import Window
@@ -90,6 +91,7 @@ def _max_pool(rank: int, with_indices: bool = False) -> Callable[..., Any]:
     summary = f"The largest value in each window of the last {rank} dimensions."
 
     @_float32_in_3d(rank)
+    @shortcut
     @_naming_maxima(f"max_pool{rank}d", with_indices, summary, f"{_counting_up(rank)}, 2", 2**rank - 1)
     def pool(
         input: Tensor,
@@ -124,6 +126,7 @@ def _window_counts(sums: Tensor, spatial: Sequence[int], window: Window, with_pa
 
 def _avg_pool(rank: int) -> Callable[..., Tensor]:
     @_float32_in_3d(rank)
+    @shortcut
     @named(
         f"avg_pool{rank}d",
         f"""The mean of each window of the last {rank} dimensions.

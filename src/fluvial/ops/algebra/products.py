@@ -7,7 +7,7 @@ from fluvial.core.errors import error
 from fluvial.core.promotion import promote_types
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
-from fluvial.ops.forms import op, pointwise, synonym
+from fluvial.ops.forms import op, pointwise, short_op, synonym
 from fluvial.primitives.matmul import matmul as matrix_product
 from fluvial.primitives.matmul import product
 
@@ -62,7 +62,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return input @ mat2
 
 
-@op
+@short_op
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector.
 
@@ -73,7 +73,7 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
     return product(input, vec)
 
 
-@op
+@short_op
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors.
 
@@ -84,7 +84,7 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
     return product(input, tensor)
 
 
-@op
+@short_op
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The outer product of two vectors.
 

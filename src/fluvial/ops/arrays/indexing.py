@@ -12,7 +12,7 @@ from fluvial.ir import dtypes
 from fluvial.ops.arguments import integer
 from fluvial.ops.arrays.arguments import along, as_indices, counting, with_a_dimension
 from fluvial.ops.arrays.searching import places_in
-from fluvial.ops.forms import op, with_numpy_names
+from fluvial.ops.forms import op, short_op, with_numpy_names
 from fluvial.primitives import indexing
 from fluvial.primitives.creation import copy_of, order_of
 from fluvial.primitives.indexing import ensured, nonzero_places, picked, wrapped
@@ -30,7 +30,7 @@ def corner(tensor: Tensor, index: Tensor, whole_dim: int | None = None) -> Tenso
     return tensor if is_whole else tensor[tuple(slice(size) for size in sizes)]
 
 
-@op
+@short_op
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """The elements of `input` that `index` names along `dim`.
 
@@ -43,10 +43,11 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     (x, dim), picks = along(input, dim), with_a_dimension(as_indices(index))
     if not picks.numel() and picks.ndim != x.ndim:
         return x.flatten()[:0].clone().view(index.shape)
-    return indexing.gather(corner(x, picks, dim), picks, attributes=(dim, RuntimeError)).view(index.shape)
+    result = indexing.gather(corner(x, picks, dim), picks, attributes=(dim, RuntimeError))
+    return result if index.ndim else result.view(())
 
 
-@op
+@short_op
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices of `input` along `dim` that a vector of indices names.
 
@@ -107,7 +108,7 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     return picked(input.reshape(-1), picks.reshape(-1), -1).view(index.shape)
 
 
-@op
+@short_op
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather`, with the other dimensions broadcast. Without `dim`, both are flattened.
 

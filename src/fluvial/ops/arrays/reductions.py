@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 from fluvial.autograd.static import fused
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta, checked_dim
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.arguments import check_inexact, widened
 from fluvial.ops.creation import checked_dtype
-from fluvial.ops.forms import op, with_numpy_names
+from fluvial.ops.forms import op, short_op, with_numpy_names
 from fluvial.ops.maths.comparison import truth
 from fluvial.ops.maths.elementwise import maximum, minimum
 from fluvial.primitives.creation import copy_of, flat_indices, indices_along
@@ -43,6 +44,8 @@ class MinAndMax(NamedTuple):
 def reduced_dims(meta: Meta, dim: Dims) -> tuple[int, ...]:
     """The reduced dimensions, counted from the back. None, or none, means all."""
     ndim = meta.ndim
+    if type(dim) is int and ndim:
+        return (checked_dim(dim, ndim) - ndim,)
     if dim is None or (isinstance(dim, tuple | list) and not dim):
         return tuple(range(-ndim, 0))
     dims = sorted([checked_dim(one, ndim) - ndim for one in (dim if isinstance(dim, tuple | list) else [dim])])  # type: ignore[arg-type]
@@ -55,7 +58,7 @@ def _count(input: Tensor, dim: Dims) -> int:
     return math.prod([input._meta.shape[one] for one in reduced_dims(input._meta, dim)])
 
 
-@op
+@short_op
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum along `dim`. Integers and booleans add up in int64.
 
@@ -67,7 +70,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType 
     return sum_(input, attributes=(reduced_dims(meta, dim), bool(keepdim), dtype))
 
 
-@op
+@short_op
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean along `dim`.
 
@@ -202,7 +205,7 @@ def _extreme(primitive: Reduction, input: Tensor, dim: Dims, keepdim: bool) -> T
     return primitive(input, attributes=(reduced_dims(meta, dim), bool(keepdim), meta.dtype))
 
 
-@op
+@short_op
 def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     """The largest value along `dim`. Ties share the gradient.
 
@@ -212,7 +215,7 @@ def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     return _extreme(max_, input, dim, keepdim)
 
 
-@op
+@short_op
 def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     """The smallest value along `dim`. Ties share the gradient.
 
@@ -235,11 +238,12 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
 
 
 @fused
-def _first_extreme(primitive: Reduction, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+def _first_extreme(input: Tensor, dim: int | None, keepdim: bool, largest: bool) -> Tensor:
+    tensor_argument(input)
     if not _count(input, dim):
         raise error(IndexError, f"a tensor of shape {list(input.shape)} has no elements along dim={dim}.")
     x = input.detach()
-    is_extreme = (x == _extreme(primitive, x, dim, True)) | (x != x)
+    is_extreme = (x == _extreme(max_ if largest else min_, x, dim, True)) | (x != x)
     indices = flat_indices(x) if dim is None else indices_along(x, checked_dim(dim, x.ndim))
     return amin(choose(is_extreme, indices, x.numel()), dim, keepdim)
 
@@ -251,8 +255,7 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     >>> argmax(flow.tensor([1, 5, 5]))
     tensor(1)
     """
-    tensor_argument(input)
-    return _first_extreme(max_, input, dim, keepdim)
+    return _first_extreme(input, dim, keepdim, True)
 
 
 @op
@@ -262,23 +265,28 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     >>> argmin(flow.tensor([5, 1, 1]))
     tensor(1)
     """
-    tensor_argument(input)
-    return _first_extreme(min_, input, dim, keepdim)
+    return _first_extreme(input, dim, keepdim, False)
 
 
 def _max_or_min(primitive: Reduction, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None) -> Any:
-    tensor_argument(input)
     if isinstance(dim, Tensor) and other is None:
         dim, other = None, dim
     if other is not None:
+        tensor_argument(input)
         if dim is not None or keepdim:
             raise error(TypeError, "expected either another tensor, or `dim` and `keepdim`.")
         return (maximum if primitive is max_ else minimum)(input, other)
     if dim is None:
-        return _extreme(primitive, input, None, keepdim)
-    indices = _first_extreme(primitive, input, dim, True)
-    values = input.gather(dim, indices)
-    return ValuesAndIndices(values, indices) if keepdim else ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
+        return (amax if primitive is max_ else amin)(input, None, keepdim)
+    indices = _first_extreme(input, dim, keepdim, primitive is max_)
+    return ValuesAndIndices(_values_at(input, dim, indices), indices)
+
+
+@shortcut
+def _values_at(input: Tensor, dim: int, indices: Tensor) -> Tensor:
+    if indices.ndim == input.ndim:
+        return input.gather(dim, indices)
+    return input.gather(dim, indices.unsqueeze(dim)).squeeze(dim)
 
 
 @op
@@ -307,7 +315,7 @@ def _logical(primitive: Reduction, input: Tensor, dim: Dims, keepdim: bool) -> T
     return result.to(dtypes.uint8) if input.dtype is dtypes.uint8 else result
 
 
-@op
+@short_op
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether some element along `dim` is not zero.
 
@@ -317,7 +325,7 @@ def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _logical(max_, input, dim, keepdim)
 
 
-@op
+@short_op
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether no element along `dim` is zero.
 

@@ -13,7 +13,7 @@ from fluvial.ops.arguments import check_inexact, widened
 from fluvial.ops.arrays.arguments import along
 from fluvial.ops.arrays.reductions import ValuesAndIndices
 from fluvial.ops.creation import checked_dtype
-from fluvial.ops.forms import op, with_numpy_names
+from fluvial.ops.forms import op, short_op, with_numpy_names
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.indexing import picked
 from fluvial.primitives.logic import choose
@@ -46,7 +46,7 @@ def _scan(primitive: Scan, input: Tensor, dim: int, dtype: DType | None) -> Tens
     return (result if input.ndim else result.squeeze(0)).to(dtype)
 
 
-@op
+@short_op
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running sum along `dim`. Integers and booleans add up in int64.
 
@@ -56,7 +56,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     return _scan(cumulative_sum, input, dim, dtype)
 
 
-@op
+@short_op
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along `dim`. Its derivatives are right with any number of zeros.
 

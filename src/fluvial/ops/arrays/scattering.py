@@ -12,7 +12,7 @@ from fluvial.ir import dtypes
 from fluvial.ops.arguments import check_same_dtype, flag
 from fluvial.ops.arrays.arguments import along, as_indices, with_a_dimension
 from fluvial.ops.arrays.indexing import check_mask, corner, long_indices
-from fluvial.ops.forms import in_place, op, pointwise, with_numpy_names
+from fluvial.ops.forms import in_place, op, pointwise, short_op, with_numpy_names
 from fluvial.primitives import indexing
 from fluvial.primitives.creation import copy_of, order_of
 from fluvial.primitives.indexing import Scatter, checked, ensured, picked, scatter_into, wrapped
@@ -82,7 +82,7 @@ def _source(input: Tensor, index: Tensor, src: Tensor | complex | None, value: c
     return source if isinstance(source, Tensor) else _constant(index, source, tensor_argument(input).dtype)
 
 
-@op
+@short_op
 def scatter(
     input: Tensor,
     dim: int,
@@ -115,7 +115,7 @@ def scatter_(
     return _scatter_in_place(_chosen(_SCATTERS, reduce), input, dim, index, _source(input, index, src, value))
 
 
-@op
+@short_op
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`input`, with the elements of `src` added to those that `index` names along `dim`.
 
@@ -184,7 +184,7 @@ def _scaled(source: Tensor, alpha: complex) -> Tensor:
     return source if alpha == 1 else source * source.new_empty(()).copy_(factor)
 
 
-@op
+@short_op
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: complex = 1) -> Tensor:
     """`input`, with `alpha` times each slice of `source` added to the slice along `dim` that `index` names.
 

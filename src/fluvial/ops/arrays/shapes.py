@@ -9,6 +9,7 @@ from typing import Any
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim, checked_sizes
 from fluvial.core.promotion import promote_types
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ops.arguments import check_tensors, integer
 from fluvial.ops.arrays.arguments import check_parts
@@ -38,6 +39,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@shortcut
 @with_out
 @with_numpy_names
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
@@ -61,6 +63,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 concat, concatenate = synonym(cat, "concat"), synonym(cat, "concatenate")
 
 
+@shortcut
 @with_out
 @with_numpy_names
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:

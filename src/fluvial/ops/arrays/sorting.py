@@ -13,7 +13,7 @@ from fluvial.ir import dtypes
 from fluvial.ops.arguments import flag, integer, real_number
 from fluvial.ops.arrays.arguments import along
 from fluvial.ops.arrays.reductions import ValuesAndIndices
-from fluvial.ops.forms import op
+from fluvial.ops.forms import op, short_op
 from fluvial.primitives.creation import copy_of, indices_along, order_of
 from fluvial.primitives.indexing import ensured, picked
 from fluvial.primitives.joining import embed
@@ -36,7 +36,7 @@ def _order(input: Tensor, dim: int, descending: bool, stable: bool | None) -> tu
     return x, sorting_order(x, dim, flag(descending, "descending")), dim
 
 
-@op
+@short_op
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> ValuesAndIndices:
     """The elements in order along `dim`, and their indices. It is always stable.
 
@@ -47,7 +47,7 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
     return ValuesAndIndices(_laid_out_like(input, picked(x, indices, dim)), _laid_out_like(input, indices))
 
 
-@op
+@short_op
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices of `sort`.
 
@@ -73,7 +73,7 @@ def _check_numeric(input: Tensor) -> None:
         raise error(RuntimeError, "booleans are not supported. Convert them with `long()`.")
 
 
-@op
+@short_op
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """The `k` largest elements along `dim`, or smallest, and their indices. They always come sorted.
 
@@ -100,7 +100,7 @@ def _rows_to_choose_from(input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor
     return x, back, flag(keepdim, "keepdim") and bool(input.ndim)
 
 
-@op
+@short_op
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The `k`-th smallest element along `dim`, counting from 1, and its index.
 

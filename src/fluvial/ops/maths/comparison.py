@@ -8,6 +8,7 @@ from typing import Any
 
 from fluvial.core.errors import error, published
 from fluvial.core.meta import checked_sizes
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ops.arguments import real_number
@@ -153,6 +154,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return tensor_argument(input).shape == tensor_argument(other).shape and bool((input == other).all())
 
 
+@shortcut
 @with_out
 def where(condition: Tensor, input: Tensor | complex | None = None, other: Tensor | complex | None = None) -> Any:
     """`input` where `condition` holds, and `other` elsewhere. With neither, the indices at which it holds.
@@ -184,6 +186,7 @@ def __contains__(input: Tensor, element: Tensor | complex) -> bool:
 
 
 @pointwise()
+@shortcut
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | complex) -> Tensor:
     """`input`, with `value` where `mask` holds.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from fluvial.core.errors import error
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ops.forms import op, pointwise, synonym
@@ -18,6 +19,7 @@ __all__ = ["clamp", "clamp_max", "clamp_min", "clip", "fmax", "fmin", "heaviside
 
 
 @pointwise()
+@shortcut
 def clamp(input: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     """Limit each element to [min, max]. An element that lies on a bound keeps its gradient.
 

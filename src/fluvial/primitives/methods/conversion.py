@@ -10,6 +10,7 @@ from fluvial.core.device import CPU, usable
 from fluvial.core.device import device as Device
 from fluvial.core.errors import Unsupported, error
 from fluvial.core.meta import meta_of
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.storage import Storage
 from fluvial.core.tensor import Tensor, handle, method, operand, tensor_argument
 from fluvial.ir import dtypes
@@ -34,6 +35,7 @@ class memory_format(enum.Enum):
 
 
 MemoryFormat = memory_format
+_CONTIGUOUS_FORMAT = MemoryFormat.contiguous_format  # an enum's attributes are slow to read
 _PYTHON_DTYPES = {bool: dtypes.bool, int: dtypes.int64, float: dtypes.float64, complex: dtypes.complex128}
 _LARGEST = {dtype: dtypes.largest(dtype) for dtype in dtypes.BY_NAME.values() if dtype.is_floating_point}
 
@@ -90,7 +92,7 @@ def is_contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.cont
 @method
 def contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> Tensor:
     """The tensor itself if it is contiguous, or else a contiguous copy."""
-    order = order_for(input, memory_format)
+    order = CONTIGUOUS if memory_format is _CONTIGUOUS_FORMAT else order_for(input, memory_format)
     is_in_order = input._meta.is_dense_in(order) if order else input._meta.is_contiguous
     return input if is_in_order else copy_of(input, order=order or CONTIGUOUS)
 
@@ -103,6 +105,7 @@ def formatted_like(result: Tensor, input: Tensor) -> Tensor:
 
 
 @method
+@shortcut
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """A copy, through which gradients flow.
 
@@ -146,6 +149,8 @@ def to(
     tensor([1])
     """
     meta = input._meta
+    if len(args) == 1 and type(args[0]) is DType and device is dtype is memory_format is None and not copy:
+        return input if args[0] is meta.dtype else copy_of(input, args[0])
     where, dtype, flags = parse_destination(args, device, dtype)
     order = order_for(input, memory_format)
     is_in_order = order is None or is_contiguous(input, memory_format)  # type: ignore[arg-type]

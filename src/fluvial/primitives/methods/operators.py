@@ -8,6 +8,7 @@ from typing import Any
 from fluvial.core.autocasting import call_converted
 from fluvial.core.dispatch import binary, unary
 from fluvial.core.errors import error, published
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, as_operand, method, operand
 from fluvial.ir import dtypes
@@ -15,21 +16,12 @@ from fluvial.primitives import arithmetic, division, logic, transcendental
 from fluvial.primitives.creation import copy_of
 from fluvial.primitives.matmul import matmul as matrix_product
 from fluvial.primitives.matmul import product
-from fluvial.primitives.mutation import update, update_pointwise
-from fluvial.primitives.pointwise import Pointwise
+from fluvial.primitives.mutation import binary_update, update
 
 
 def _bind(name: str, function: Callable[..., Any]) -> None:
     published(function, f"__{name}__")
     method(function)
-
-
-def _in_place(primitive: Pointwise) -> Callable[[Tensor, Any], Tensor]:
-    def operator(a: Tensor, b: Any) -> Tensor:
-        b = as_operand(b)
-        return NotImplemented if b is None else update_pointwise(primitive, a, b)
-
-    return operator
 
 
 for _name, _primitive in {
@@ -48,7 +40,7 @@ for _name, _primitive in {
 }.items():
     _bind(_name, binary(_primitive))
     _bind(f"r{_name}", binary(_primitive, reflected=True))
-    _bind(f"i{_name}", _in_place(_primitive))
+    _bind(f"i{_name}", binary_update(_primitive))
 
 _bind("eq", binary(logic.equal))
 _bind("ne", binary(logic.not_equal))
@@ -98,13 +90,18 @@ def __pos__(input: Tensor) -> Tensor:
     return input
 
 
+@shortcut
+def _product_with_vector(a: Tensor, b: Tensor) -> Tensor:
+    return product(a, b)
+
+
 @method
 def __matmul__(a: Tensor, b: Tensor) -> Tensor:
     if not isinstance(b, Tensor):
         return NotImplemented
     if state.autocast:
         return call_converted(product, None, (a, b), {})
-    return matrix_product(a, b) if a._meta.ndim > 1 and b._meta.ndim > 1 else product(a, b)
+    return matrix_product(a, b) if a._meta.ndim > 1 and b._meta.ndim > 1 else _product_with_vector(a, b)
 
 
 @method

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fluvial.core.dispatch import apply_moved_view, apply_view
+from fluvial.core.dispatch import ViewStep, apply_moved_views, apply_view
 from fluvial.core.errors import error
 from fluvial.core.host import share_array
 from fluvial.core.level import constant_beside
 from fluvial.core.meta import broadcast_shapes
+from fluvial.core.shortcuts import shortcut
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, as_operand, method
 from fluvial.ir import dtypes
@@ -21,6 +22,7 @@ from fluvial.primitives import views
 from fluvial.primitives.indexing import nonzero_places, picked, scatter, scatter_add, scatter_into, wrapped
 from fluvial.primitives.logic import choose
 from fluvial.primitives.methods.conversion import checked_fill
+from fluvial.primitives.methods.views import selecting
 from fluvial.primitives.mutation import can_write_directly, write
 
 _MASKS = dtypes.bool, dtypes.uint8
@@ -53,9 +55,7 @@ def _as_tuple(subscript: Any) -> tuple[Any, ...]:
 
 
 def _normalized(input: Tensor, index: Any) -> Any:
-    """An index as None, `...`, a slice, an int or a tensor."""
-    if index is None or index is ... or type(index) in (int, slice):
-        return index
+    """An index that is not None, `...` or a slice, as an int or a tensor."""
     if isinstance(index, list | tuple | range | np.ndarray | bool | np.bool_):
         index = share_array(_as_array(index))
         index = constant_beside(index, input) if index.ndim or _is_mask(index) else index
@@ -63,58 +63,71 @@ def _normalized(input: Tensor, index: Any) -> Any:
         if dtypes.is_inexact(index.dtype):
             raise error(IndexError, f"indices must be integers or booleans, but got {index.dtype}. Use `long()`.")
         # As in PyTorch, a single integer gives a view. Where its value cannot be read, it gathers instead.
-        can_read = index._level is None and not index.is_meta and not (state.recorder and state.recorder.is_static)
-        return int(index) if can_read and not index.ndim and not _is_mask(index) else index
+        if index.ndim or _is_mask(index) or index._level is not None or index.is_meta:
+            return index
+        return index if state.recorder and state.recorder.is_static else int(index)
     if not hasattr(index, "__index__"):
         raise error(IndexError, f"{index!r} is not an index. Use integers, slices, `...`, None or tensors.")
     return operator.index(index)
 
 
 def _consumed(index: Any) -> int:
-    return 0 if index is None or index is ... else index.ndim if _is_mask(index) else 1
+    return index.ndim if _is_mask(index) else 1
 
 
 def _viewed(input: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """Apply the indices that give views. The tensors that remain are keyed by the first dimension that each indexes."""
-    indices = [_normalized(input, index) for index in (subscript if type(subscript) is tuple else _as_tuple(subscript))]
-    spare = input.ndim - sum(map(_consumed, indices))
+    meta, indices = input._meta, []
+    spare = meta.ndim
+    for index in subscript if type(subscript) is tuple else _as_tuple(subscript):
+        if type(index) is slice or type(index) is int:
+            spare -= 1
+        elif index is not None and index is not ...:
+            index = _normalized(input, index)
+            spare -= _consumed(index)
+        indices.append(index)
     if spare < 0:
-        raise error(IndexError, f"too many indices for a tensor of {input.ndim} dimensions.")
-    result, dim, remaining = input, 0, {}
+        raise error(IndexError, f"too many indices for a tensor of {meta.ndim} dimensions.")
+    steps: list[ViewStep] = []
+    new_dims, remaining = [], {}
+    own, dim = -meta.ndim, 0  # the next dimension: of `input`, from the back, and of the result
     for index in indices:
-        if type(index) is int:
-            result = result.select(dim, index)
+        if type(index) is slice:
+            steps += _slicing(meta.shape[own], own, index)
+            own, dim = own + 1, dim + 1
+        elif type(index) is int:
+            steps.append(selecting(meta, own, index))
+            own += 1
         elif index is ...:
-            dim, spare = dim + spare, 0
-        elif index is None:
-            result, dim = result.unsqueeze(dim), dim + 1
-        elif type(index) is slice:
-            result, dim = _sliced(result, dim, index), dim + 1
+            own, dim, spare = own + spare, dim + spare, 0
+        elif index is None or (not index.ndim and _is_mask(index)):
+            if index is not None:
+                remaining[dim] = index.unsqueeze(0)
+            new_dims.append(dim)
+            dim += 1
         else:
-            if _is_mask(index):
-                if not index.ndim:
-                    result, index = result.unsqueeze(dim), index.unsqueeze(0)
-                if index.shape != result.shape[dim : dim + index.ndim]:
-                    raise error(
-                        IndexError, f"a mask of shape {list(index.shape)} does not match {list(result.shape[dim:])}."
-                    )
+            if _is_mask(index) and index.shape != meta.shape[own:][: index.ndim]:
+                raise error(IndexError, f"a mask of shape {list(index.shape)} does not match {list(meta.shape[own:])}.")
             remaining[dim] = index
-            dim += _consumed(index)
+            own, dim = own + _consumed(index), dim + _consumed(index)
+    result = apply_moved_views(input, steps) if steps else input
+    for dim in new_dims:
+        result = result.unsqueeze(dim)
     return result, remaining
 
 
-def _sliced(input: Tensor, dim: int, index: slice) -> Tensor:
-    size = input._meta.shape[dim]
+def _slicing(size: int, dim: int, index: slice) -> tuple[ViewStep, ...]:
+    """No step if the slice takes all of the dimension, or else one."""
     try:
         start, stop, step = index.indices(size)
     except (TypeError, ValueError) as fault:
         raise error(type(fault), f"a slice takes integers or None, and a positive step, but got {index}.") from None
     if step < 0:
         raise error(ValueError, f"the step of a slice must be positive, but got {step}.")
-    length = len(range(start, stop, step))
+    length = (stop - start - 1) // step + 1 if start < stop else 0
     if length == size and step == 1:
-        return input
-    return apply_moved_view(views.slice_, input, (dim - input._meta.ndim, start, length, min(step, size or 1)))
+        return ()
+    return ((views.slice_, (dim, start, length, step if step <= size else size or 1), 0),)
 
 
 class _Lookup(NamedTuple):
@@ -164,16 +177,31 @@ def _lookup(input: Tensor, indices: dict[int, Tensor]) -> _Lookup:
     return _Lookup(input, table, -1 - len(after), picks, (*before, *flat._meta.shape, *after))
 
 
-@method
-def __getitem__(input: Tensor, subscript: Any) -> Tensor:
-    if type(subscript) is int and input._meta.ndim:
-        return input.select(0, subscript)
+def _indexed(input: Tensor, subscript: Any) -> Tensor:
     result, indices = _viewed(input, subscript)
     if not indices:
         return result.view(result.shape) if result is input else result
-    lookup = _lookup(result, indices)
+    return _gathered(result, tuple(indices), *indices.values())
+
+
+_indexed_by_tensor = shortcut(_indexed)
+
+
+@shortcut
+def _gathered(input: Tensor, dims: tuple[int, ...], *indices: Tensor) -> Tensor:
+    lookup = _lookup(input, dict(zip(dims, indices)))
     result = picked(lookup.table, lookup.picks, lookup.dim)
     return result if result._meta.shape == lookup.shape else result.view(lookup.shape)
+
+
+@method
+def __getitem__(input: Tensor, subscript: Any) -> Tensor:
+    meta = input._meta
+    if type(subscript) is int and meta.ndim:
+        return apply_moved_views(input, (selecting(meta, -meta.ndim, subscript),))
+    if type(subscript) is slice and meta.ndim and (steps := _slicing(meta.shape[0], -meta.ndim, subscript)):
+        return apply_moved_views(input, steps)
+    return (_indexed_by_tensor if type(subscript) is Tensor else _indexed)(input, subscript)
 
 
 @method

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from fluvial.core.dispatch import apply_moved_view, apply_view
+from fluvial.core.dispatch import ViewStep, apply_moved_views, apply_view
 from fluvial.core.errors import error, published
-from fluvial.core.meta import checked_dim, checked_sizes
+from fluvial.core.meta import Meta, checked_dim, checked_sizes
 from fluvial.core.tensor import Tensor, method, tensor_argument
 from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.primitives import views
 from fluvial.primitives.creation import CONTIGUOUS, copy_of
 
+# What a view's integers come to is remembered, since working it out costs as much as making the view.
+_remembered = functools.lru_cache(1024)
+_viewed_strides = _remembered(views.viewed_strides)
 
-def _completed(shape: tuple[int, ...], input: Tensor) -> tuple[int, ...]:
+
+@_remembered
+def _completed(shape: tuple[int, ...], input: Meta) -> tuple[int, ...]:
     """`shape`, with its -1 worked out."""
-    numel, known = input._meta.numel, math.prod(shape)
+    numel, known = input.numel, math.prod(shape)
     if known == numel and (not shape or min(shape) >= 0):
         return shape
     if shape.count(-1) == 1 and min(shape) == -1 and known and numel % known == 0:
@@ -60,7 +66,7 @@ def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None, dtype: D
         if input._offset % shape[0].itemsize:
             raise error(RuntimeError, f"the tensor does not start on a whole {shape[0]}. Clone it first.")
         return views.reinterpret(input, attributes=shape)
-    return apply_view(views.reshape, input, (_completed(checked_sizes(shape), input),))
+    return apply_view(views.reshape, input, (_completed(checked_sizes(shape), input._meta),))
 
 
 @method
@@ -71,10 +77,13 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] = ()) -> Tensor:
     tensor([0, 2, 1, 3])
     """
     meta = tensor_argument(input)
-    wanted = _completed(_either(sizes, shape), input)
-    if not meta.is_contiguous and views.viewed_strides(meta, wanted) is None:
+    return _reshaped(input, _completed(_either(sizes, shape), meta))
+
+
+def _reshaped(input: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if not input._meta.is_contiguous and _viewed_strides(input._meta, shape) is None:
         input = copy_of(input, order=CONTIGUOUS)
-    return apply_view(views.reshape, input, (wanted,))
+    return apply_view(views.reshape, input, (shape,))
 
 
 @method
@@ -88,9 +97,12 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     start, end = checked_dim(start_dim, len(shape)), checked_dim(end_dim, len(shape))
     if start > end:
         raise error(RuntimeError, f"start_dim {start_dim} comes after end_dim {end_dim}. Swap them.")
-    if shape and start == end:
-        return input
-    return reshape(input, *shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :])
+    return input if shape and start == end else _reshaped(input, _merged(shape, start, end))
+
+
+@_remembered
+def _merged(shape: tuple[int, ...], start: int, end: int) -> tuple[int, ...]:
+    return *shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]
 
 
 @method
@@ -136,11 +148,18 @@ def squeeze(
         if dim is not None:
             raise error(TypeError, "got both `dim` and `axis`, which are the same. Pass one.")
         dim = axis
-    named = range(len(shape)) if dim is None else dim if isinstance(dim, tuple | list) else [dim]
-    dims = {checked_dim(one, len(shape)) for one in named}  # type: ignore[arg-type]
-    if len(dims) < len(named):
-        raise error(RuntimeError, f"a dimension appears more than once in {dim}.")
-    return apply_view(views.reshape, input, (tuple(n for place, n in enumerate(shape) if n != 1 or place not in dims),))
+    if dim is None or isinstance(dim, (tuple, list)):
+        dims = tuple(range(len(shape)) if dim is None else [checked_dim(one, len(shape)) for one in dim])
+        if len(set(dims)) < len(dims):
+            raise error(RuntimeError, f"a dimension appears more than once in {dim}.")
+    else:
+        dims = (checked_dim(dim, len(shape)),)  # type: ignore[arg-type]
+    return apply_view(views.reshape, input, (_squeezed(shape, dims),))
+
+
+@_remembered
+def _squeezed(shape: tuple[int, ...], dims: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for dim, size in enumerate(shape) if size != 1 or dim not in dims)
 
 
 @method
@@ -150,10 +169,12 @@ def expand(input: Tensor, *sizes: Any, size: Sequence[int] = ()) -> Tensor:
     >>> flow.zeros(3, 1).expand(2, -1, 4).stride()
     (0, 1, 0)
     """
-    shape, own = _either(sizes, size), input._meta.shape
-    if -1 in shape:
-        shape = tuple(own[dim] if n == -1 and -dim <= len(own) else n for dim, n in enumerate(shape, -len(shape)))
-    return apply_view(views.expand, input, (shape,))
+    return apply_view(views.expand, input, (_with_sizes_kept(_either(sizes, size), input._meta.shape),))
+
+
+@_remembered
+def _with_sizes_kept(shape: tuple[int, ...], own: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(own[dim] if n == -1 and -dim <= len(own) else n for dim, n in enumerate(shape, -len(shape)))
 
 
 @method
@@ -163,11 +184,15 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] = ()) -> Tensor:
     >>> flow.zeros(2, 3, 4).permute(2, 0, 1).shape
     fluvial.Size([4, 2, 3])
     """
-    ndim, given = tensor_argument(input).ndim, _either(order, dims)
+    return apply_view(views.permute, input, (_permutation(tensor_argument(input).ndim, _either(order, dims)),))
+
+
+@_remembered
+def _permutation(ndim: int, given: tuple[int, ...]) -> tuple[int, ...]:
     order = tuple([checked_dim(dim, ndim) - ndim for dim in given])
     if len(order) != ndim or len(set(order)) != ndim:
         raise error(RuntimeError, f"{list(given)} must name each of the tensor's {ndim} dimensions once.")
-    return apply_view(views.permute, input, (order,))
+    return order
 
 
 @method
@@ -178,11 +203,12 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     fluvial.Size([4, 3, 2])
     """
     ndim = tensor_argument(input).ndim
-    first, second = checked_dim(dim0, ndim), checked_dim(dim1, ndim)
-    order = list(range(-ndim, 0))
-    if ndim:
-        order[first], order[second] = order[second], order[first]
-    return apply_view(views.permute, input, (tuple(order),))
+    return apply_view(views.permute, input, (_swap(ndim, checked_dim(dim0, ndim), checked_dim(dim1, ndim)),))
+
+
+@_remembered
+def _swap(ndim: int, first: int, second: int) -> tuple[int, ...]:
+    return tuple({first: second, second: first}.get(dim, dim) - ndim for dim in range(ndim))
 
 
 @method
@@ -222,10 +248,15 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     tensor([2, 5])
     """
     dim, index = _dim_from_back(input, dim), index if type(index) is int else checked_sizes([[index]])[0]
-    size = input._meta.shape[dim]
+    return apply_moved_views(input, (selecting(input._meta, dim, index),))
+
+
+def selecting(input: Meta, dim: int, index: int) -> ViewStep:
+    """The step that takes the slice at `index` along `dim`, which counts from the back."""
+    size = input.shape[dim]
     if not -size <= index < size:
         raise error(IndexError, f"index {index} is out of bounds for dimension {dim + input.ndim} with size {size}.")
-    return apply_moved_view(views.select, input, (dim, index % size))
+    return views.select, (dim, index % size), 0
 
 
 @method
@@ -246,7 +277,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     start += size if start < 0 else 0
     if not 0 <= length <= size - start:
         raise error(RuntimeError, f"length {length} from start {start} does not fit a dimension of size {size}.")
-    return apply_moved_view(views.slice_, input, (dim, start, length, 1))
+    return apply_moved_views(input, ((views.slice_, (dim, start, length, 1), 0),))
 
 
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:

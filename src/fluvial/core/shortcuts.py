@@ -1,0 +1,197 @@
+"""Shortcuts: for a signature that it has seen, a composite skips its checks and views, and goes to its kernels.
+
+They are the very kernels that the body would run, so a shortcut changes no result.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
+from typing import Any, NoReturn, TypeVar, cast
+
+from fluvial.backends.allocator import allocate
+from fluvial.core.arguments import explain, wrapping
+from fluvial.core.caches import PlanCache
+from fluvial.core.device import device as Device
+from fluvial.core.dispatch import apply, fresh, refresh
+from fluvial.core.meta import Size
+from fluvial.core.primitive import Call
+from fluvial.core.state import state
+from fluvial.core.storage import Storage
+from fluvial.core.tensor import Tensor, handle
+from fluvial.ir.dtypes import dtype as DType
+
+F = TypeVar("F", bound=Callable[..., Any])
+_SIGNATURES_KEPT = 512
+_IMMUTABLE = frozenset([type(None), bool, str, DType, Device, Size])
+_UNKNOWN = object()
+_new_tuple = tuple.__new__
+
+
+class _NoShortcut(BaseException):
+    """The body does more than to compute new tensors from its arguments."""
+
+
+class _Rehearsal:
+    """Stands in for the recorder while a body runs on tensors that have no values."""
+
+    def __init__(self) -> None:
+        self.entries: list[tuple[Call, Sequence[Tensor], list[Tensor]]] = []
+
+    def record(self, call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
+        results = [handle(meta, Storage(None)) for meta in call.results]
+        self.entries.append((call, operands, results))
+        return results
+
+    def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _NoShortcut  # a write, a read of values, a random draw, a fused op...
+
+
+class _Shortcut:
+    """The calls that a body made. Their buffers are its arguments, the numbers in it, its results, then scratch."""
+
+    __slots__ = ("in_order", "kind", "metas", "numbers", "only_call", "scratch", "steps")
+
+    def __init__(self, rehearsal: _Rehearsal, arguments: list[Tensor], returned: Any) -> None:
+        entries = rehearsal.entries
+        if not entries:
+            raise _NoShortcut
+        self.kind: Any = type(returned) if isinstance(returned, tuple) else None
+        results = list(returned) if self.kind else [returned]
+        made = {x._storage: x._meta.nbytes for _, _, outputs in entries for x in outputs}
+        for x in results:
+            if not isinstance(x, Tensor) or x._node or x._offset or made.pop(x._storage, None) != x._meta.nbytes:
+                raise _NoShortcut
+        numbers = [x for _, operands, _ in entries for x in operands if isinstance(x._data, int | float)]
+        storages = [*(x._storage for x in (*arguments, *numbers, *results)), *made]
+        places = {storage: place for place, storage in enumerate(storages)}
+
+        def picker(tensors: Sequence[Tensor]) -> Callable[[list[Any]], Any]:
+            if any(x._offset or x._storage not in places for x in tensors):
+                raise _NoShortcut
+            return itemgetter(*[places[x._storage] for x in tensors])
+
+        self.steps = [(call, picker([*operands, *outputs])) for call, operands, outputs in entries]
+        self.numbers = [x._data for x in numbers]
+        self.metas, self.scratch = [x._meta for x in results], list(made.values())
+        call, operands, outputs = entries[0]
+        is_in_order = len(entries) == 1 and not self.kind and [x._storage for x in (*operands, *outputs)] == storages
+        self.in_order = call if is_in_order and not made else None  # the usual case, which needs no picking
+        self.only_call = None  # if there are no views around it, it is all that the tape would see
+        given = set(map(id, (*arguments, *numbers)))
+        if len(entries) == len(outputs) == 1 and returned is outputs[0] and given.issuperset(map(id, operands)):
+            self.only_call = call, numbers, [places[x._storage] for x in operands]
+
+    def run(self, tensors: list[Tensor]) -> Any:
+        """None if only the body can give the tape what it needs."""
+        buffers = []
+        for tensor in tensors:
+            if tensor._node is not None and state.grad_enabled:
+                return self.only_call and _applied(*self.only_call, tensors)
+            buffers.append(tensor._data)
+        buffers += self.numbers
+        if self.in_order is not None:
+            result = fresh(self.metas[0])
+            self.in_order.execute(*buffers, result._data)
+            return result
+        results = []
+        for meta in self.metas:
+            results.append(tensor := fresh(meta))
+            buffers.append(tensor._data)
+        if self.scratch:
+            buffers += map(allocate, self.scratch)
+        for call, pick in self.steps:
+            call.execute(*pick(buffers))
+        return tensor if self.kind is None else _new_tuple(self.kind, results)
+
+
+def _applied(call: Call, numbers: list[Tensor], places: list[int], tensors: list[Tensor]) -> Tensor:
+    return apply(call.primitive, *map((tensors + numbers).__getitem__, places), attributes=call.attributes)
+
+
+def _add_signature(args: Iterable[Any], key: list[Any], tensors: list[Tensor]) -> bool:
+    """Returns whether the arguments are all plain computed tensors and immutable values, or sequences of those."""
+    for arg in args:
+        kind = type(arg)
+        if kind is int:
+            key.append(arg)
+        elif kind is float:
+            key += kind, arg or repr(arg)  # the sign of a zero matters
+        elif isinstance(arg, Tensor):
+            if (arg if arg._view is None else refresh(arg))._data is None:
+                return False
+            key.append(arg._meta)
+            tensors.append(arg)
+        elif kind is list or kind is tuple:
+            key += kind, len(arg)
+            if not _add_signature(arg, key, tensors):
+                return False
+        elif kind in _IMMUTABLE or isinstance(arg, enum.Enum):
+            key += kind, arg
+        else:
+            return False
+    return True
+
+
+def _without_values(arg: Any, tensors: list[Tensor]) -> Any:
+    """Each tensor gets a storage of its own, so that the shortcut holds whether or not the arguments alias."""
+    if isinstance(arg, Tensor):
+        tensors.append(handle(arg._meta, Storage(None)))
+        return tensors[-1]
+    return type(arg)([_without_values(item, tensors) for item in arg]) if type(arg) in (list, tuple) else arg
+
+
+def _rehearsed(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Shortcut | None:
+    arguments: list[Tensor] = []
+    args, values = _without_values((args, tuple(kwargs.values())), arguments)
+    rehearsal = _Rehearsal()
+    state.recorder = cast(Any, rehearsal)
+    try:
+        return _Shortcut(rehearsal, arguments, body(*args, **dict(zip(kwargs, values))))
+    except _NoShortcut:
+        return None
+    finally:
+        state.recorder = None
+
+
+def shortcut(body: F) -> F:
+    """Mark a short composite whose Python would cost more than its kernels.
+
+    What it does must follow from its tensors' metas and its other arguments. It simply runs for tensors that are not
+    plain, while recording, and for signatures with which it writes, reads values or returns a view of an argument.
+    """
+    shortcuts = PlanCache(_SIGNATURES_KEPT)
+    seen_once: set[int] = set()  # hashes, which keep no metas alive
+
+    def learn(key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Shortcut | None:
+        # A rehearsal costs several calls, which a number that changes with each call would never repay.
+        if hash(key) in seen_once:
+            return shortcuts.remember(key, _rehearsed(body, args, kwargs))
+        if len(seen_once) >= _SIGNATURES_KEPT:
+            seen_once.clear()
+        seen_once.add(hash(key))
+        return None
+
+    def shortened(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if state.recorder is None:
+                key: list[Any] = [state.autocast, state.default_device]
+                tensors: list[Tensor] = []
+                if kwargs:
+                    key.append(tuple(kwargs))
+                if _add_signature((*args, *kwargs.values()) if kwargs else args, key, tensors):
+                    known = shortcuts.get(tuple(key), _UNKNOWN)
+                    if known is _UNKNOWN:
+                        known = learn(tuple(key), args, kwargs)
+                    if known is not None and (result := known.run(tensors)) is not None:
+                        return result
+            return body(*args, **kwargs)
+        except Exception as fault:
+            explain(fault, body, args, kwargs)
+            raise
+
+    return cast(F, wrapping(shortened, body))
