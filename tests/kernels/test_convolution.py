@@ -8,6 +8,7 @@ from fluvial.ir.target import AVX2, AVX512, NEON
 from fluvial.ir.window import Window
 from fluvial.kernels import convolution as native
 from fluvial.kernels.convolution import winograd
+from fluvial.kernels.convolution.depthwise import units
 from tests.kernels.harness import run
 from tests.kernels.test_pooling import LAYOUTS
 
@@ -120,6 +121,66 @@ def test_random_geometries():
         window = [tuple(part.tolist()) for part in (size, stride, padding, dilation)]
         case = (images, groups * channels, *pixels.tolist()), groups * filters, groups, *window
         check_against_numpy(case, np.float32, AVX2, LAYOUTS[rng.integers(len(LAYOUTS))])
+
+
+# The images' shape, then the window.
+DEPTHWISE = [
+    ((2, 37, 61, 45), (3, 3), (1, 1), (1, 1), (1, 1)),
+    ((3, 70, 57, 30), (3, 3), (2, 2), (1, 0), (1, 1)),
+    ((9, 16, 7, 7), (7, 7), (1, 1), (3, 3), (1, 1)),
+    ((1, 160, 40, 41), (5, 5), (2, 2), (2, 2), (1, 1)),
+    ((2, 17, 2, 1), (3, 3), (1, 1), (9, 4), (1, 1)),
+    ((2, 19, 1300), (31,), (1,), (15,), (1,)),
+    ((2, 33, 1301), (3,), (2,), (40,), (4,)),
+    ((1, 18, 19, 8, 9), (3, 2, 3), (2, 1, 3), (1, 0, 2), (1, 2, 1)),
+    ((0, 16, 5, 5), (3, 3), (1, 1), (1, 1), (1, 1)),
+]
+
+
+def depthwise_case(shape, *window):
+    return shape, shape[1], shape[1], *window
+
+
+@pytest.mark.parametrize("case", DEPTHWISE, ids=str)
+def test_depthwise(case):
+    for layouts in LAYOUTS:
+        check_against_numpy(depthwise_case(*case), np.float32, AVX2, layouts)
+
+
+@pytest.mark.parametrize(("dtype", "target"), [(np.float32, AVX512), (np.float64, NEON)])
+def test_depthwise_on_other_targets(dtype, target):
+    for case in DEPTHWISE[1], DEPTHWISE[5]:
+        for layouts in LAYOUTS:
+            check_against_numpy(depthwise_case(*case), dtype, target, layouts)
+
+
+def test_depthwise_in_random_geometries(monkeypatch):
+    monkeypatch.setattr(units, "_BAND_PIXELS", 40)
+    rng = np.random.default_rng(0)
+    for _ in range(25):
+        rank = rng.integers(1, 3)
+        size, stride, padding, dilation = rng.integers([[1], [1], [0], [1]], [[5], [4], [6], [3]], (4, rank))
+        pixels = np.maximum((size - 1) * dilation + 1 - 2 * padding, 1) + rng.integers(25, size=rank)
+        window = [tuple(part.tolist()) for part in (size, stride, padding, dilation)]
+        shape = *rng.integers([1, 16], [3, 40]).tolist(), *pixels.tolist()
+        check_against_numpy(depthwise_case(shape, *window), np.float32, AVX2, LAYOUTS[rng.integers(len(LAYOUTS))])
+
+
+@pytest.mark.parametrize("case", DEPTHWISE[:2], ids=str)
+def test_depthwise_confines_nan(case):
+    x, weight, bias, grad, *settings = sample(depthwise_case(*case), np.float32)
+    x[0, 3, 0, -1] = x[1, 4, -1, 0] = grad[1, 20, 3, 4] = np.nan
+    np.testing.assert_equal(results(x, weight, bias, grad, *settings, AVX2), results(x, weight, bias, grad, *settings))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_new_depthwise_shapes_make_no_new_code(stride, monkeypatch):
+    monkeypatch.setattr(jit, "_kernels", {})
+    counts = set()
+    for shape in (2, 3, 12, 12), (1, 16, 1, 1), (9, 40, 133, 14):
+        results(*sample(depthwise_case(shape, (3, 3), (stride, stride), (1, 1), (1, 1)), np.float32), AVX2)
+        counts.add(jit.kernel_count())
+    assert len(counts) == 1
 
 
 @pytest.mark.parametrize(("size", "stride", "padding"), [(3, 1, 1), (3, 2, 1), (1, 1, 0), (1, 2, 0)])

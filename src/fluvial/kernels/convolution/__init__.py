@@ -1,7 +1,8 @@
 """Convolution and its two gradients: which method suits a problem.
 
-`direct` serves every problem, by implicit matrix products. `winograd` saves multiplications on 3×3 filters, and a 1×1
-filter over contiguous planes is a plain matrix product. Where sizes decide, the loser's kernels are listed too, idle.
+`direct` serves every problem, by implicit matrix products. `winograd` saves multiplications on 3×3 filters, `depthwise`
+saves copies where each channel has its own filter, and a 1×1 filter over contiguous planes is a plain matrix product.
+Where sizes decide, the loser's kernels are listed too, idle.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import math
 from fluvial.ir.steps import Operand, Step, choose, temporary
 from fluvial.ir.target import Target
 from fluvial.ir.window import Window
-from fluvial.kernels.convolution import direct, winograd
+from fluvial.kernels.convolution import depthwise, direct, winograd
 from fluvial.kernels.convolution.staging import plan_copy
 from fluvial.kernels.gemm import plan_matmul
 
@@ -22,6 +23,9 @@ def plan_convolution(
     target: Target, out: Operand, x: Operand, weight: Operand, bias: Operand | None, window: Window, groups: int
 ) -> list[Step]:
     steps = direct.plan_output(target, out, x, weight, bias, window, groups)
+    if depthwise.applies(weight, groups):
+        fits, operands = depthwise.fitted(weight, out, x)
+        return choose(fits, depthwise.plan_filter(target, *operands, bias, window, is_transposed=False), steps)
     if winograd.applies(window, groups):
         return choose(winograd.pays(weight, out), winograd.plan_output(target, out, x, weight, bias, window), steps)
     if _is_per_pixel(window, groups):
@@ -39,6 +43,9 @@ def plan_convolution_input_grad(
     target: Target, out: Operand, grad: Operand, weight: Operand, window: Window, groups: int
 ) -> list[Step]:
     steps = direct.plan_input_grad(target, out, grad, weight, window, groups)
+    if depthwise.applies(weight, groups):
+        fits, operands = depthwise.fitted(weight, out, grad)
+        return choose(fits, depthwise.plan_filter(target, *operands, None, window, is_transposed=True), steps)
     if winograd.applies(window, groups):
         return choose(winograd.pays(weight, out), winograd.plan_input_grad(target, out, grad, weight, window), steps)
     if _is_per_pixel(window, groups) and max(window.stride) == 1:
@@ -51,6 +58,9 @@ def plan_convolution_weight_grad(
     target: Target, out: Operand, grad: Operand, x: Operand, window: Window, groups: int
 ) -> list[Step]:
     steps = direct.plan_weight_grad(target, out, grad, x, window, groups)
+    if depthwise.applies(out, groups):
+        fits, operands = depthwise.fitted(out, grad, x)
+        return choose(fits, depthwise.plan_weight_grad(target, *operands, window), steps)
     if winograd.applies(window, groups):
         return choose(winograd.pays(out, grad), winograd.plan_weight_grad(target, out, grad, x, window), steps)
     return steps
