@@ -107,6 +107,15 @@ def test_results_do_not_depend_on_the_thread_count():
     assert len(set(results)) == 1
 
 
+@pytest.mark.parametrize("sizes", [(700, 1024, 600), (40, 70000, 48), (300, 300, 300)])
+def test_results_do_not_depend_on_the_number_of_cores(sizes):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal(sizes[:2], np.float32), rng.standard_normal(sizes[1:], np.float32)
+    results = [multiply(functools.partial(plan_matmul, AVX2._replace(cores=cores)), a, b) for cores in (1, 3, 64)]
+    assert len({result.tobytes() for result in results}) == 1
+    np.testing.assert_allclose(results[0], a.astype(np.float64) @ b, atol=2e-2)
+
+
 def test_new_shapes_make_no_new_code():
     check(AVX2, np.ones((1, 1), np.float32), np.ones((1, 1), np.float32))
     before = jit.kernel_count()

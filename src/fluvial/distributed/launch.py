@@ -16,7 +16,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 
-from fluvial.backends.llvm.pool import usable_cores
+from fluvial.backends.llvm.processor import usable_cores
 
 _CLEAN_UP_SECONDS = 3.0  # for ranks that handle a signal
 

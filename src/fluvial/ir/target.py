@@ -11,6 +11,7 @@ class Target(NamedTuple):
     vector_bytes: int
     vector_registers: int
     converts_float16: bool
+    cores: int = 64  # they may decide how work is cut into tasks, but neither the code nor the order of any sum
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

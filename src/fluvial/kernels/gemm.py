@@ -21,6 +21,7 @@ _SMALLEST_TASK, _MEMORY_BOUND = 1 << 15, 12
 # Longer sums are made in parts, which keeps their rounding errors small.
 _LONGEST_SUM = 1 << 16
 _SUMMED_PER_TASK = 1 << 15
+_TASKS_PER_CORE = 4
 
 
 @dataclass(slots=True)
@@ -67,7 +68,7 @@ def plan_matmul(target: Target, out: Operand, a: Operand, b: Operand, bias: Oper
     method, product = _choose_method(product, tile.lanes)
 
     sizes = math.prod(dim[0] for dim in product.batch), product.m, product.n, product.k
-    units, counts = _cut(sizes, product.strides[_A], method, tile)
+    units, counts = _cut(sizes, product.strides[_A], method, tile, target.cores)
     _, rows, columns, depth = map(_largest_share, sizes, counts, units)
     panel_depth = _largest_share(depth, _ceil(depth, deepest_panel(tile)), units[_DEPTH])
     parts = counts[_DEPTH]
@@ -108,7 +109,7 @@ def _choose_method(product: _Product, lanes: int) -> tuple[Method, _Product]:
 
 
 def _cut(
-    sizes: tuple[int, ...], a_strides: tuple[int, ...], method: Method, tile: Tile
+    sizes: tuple[int, ...], a_strides: tuple[int, ...], method: Method, tile: Tile, cores: int
 ) -> tuple[tuple[int, ...], list[int]]:
     """For the items, rows, columns and depth: the unit that each is shared out in, and the number of shares."""
     items, m, n, k = sizes
@@ -124,13 +125,22 @@ def _cut(
     else:
         units, weights = (1, 1, few_rows.PADDING, 8), (0, 0, 1, 8)
     most = [_ceil(size, unit) or 1 for size, unit in zip(sizes, units)]
-    counts = [min(4 * wanted if wanted > 2 else wanted, most[_ITEMS]), 1, 1, _ceil(k, _LONGEST_SUM) or 1]
-    counts[_COLUMNS] = _ceil(n, widest_block(method, tile, m, k)) or 1
-    while (tasks := math.prod(counts)) < wanted or (tasks % 2 and 1 < tasks < 4 * wanted):
-        gain, dim = max((weights[dim] * sizes[dim] / counts[dim] * (counts[dim] < most[dim]), dim) for dim in range(4))
-        if not gain:
-            break
-        counts[dim] = min(2 * counts[dim] if tasks < wanted else counts[dim] + 1, most[dim])
+    fewest = [min(4 * wanted if wanted > 2 else wanted, most[_ITEMS]), 1, 1, _ceil(k, _LONGEST_SUM) or 1]
+    fewest[_COLUMNS] = _ceil(n, widest_block(method, tile, m, k)) or 1
+
+    def refined(counts: list[int], wanted: int) -> list[int]:
+        while (tasks := math.prod(counts)) < wanted or (tasks % 2 and 1 < tasks < 4 * wanted):
+            gain, dim = max((weights[d] * sizes[d] / counts[d] * (counts[d] < most[d]), d) for d in range(4))
+            if not gain:
+                break
+            counts[dim] = min(2 * counts[dim] if tasks < wanted else counts[dim] + 1, most[dim])
+        return counts
+
+    counts = refined(fewest.copy(), wanted)
+    if method is Method.PACKED and wanted > _TASKS_PER_CORE * cores:
+        # Few cores do better on larger blocks. The depth's shares stay, since they alone decide the result's bits.
+        fewest[_DEPTH] = most[_DEPTH] = counts[_DEPTH]
+        counts = refined(fewest, _TASKS_PER_CORE * cores)
     return units, counts
 
 

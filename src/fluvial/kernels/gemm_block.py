@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 from fluvial.ir import language as kl
 from fluvial.kernels import few_rows
-from fluvial.kernels.tile import Matrix, Sums, Tile, either, narrowed, pack, panels, write_rows
+from fluvial.kernels.tile import CACHE_LINE, Matrix, Sums, Tile, either, narrowed, pack, panels, spans, write_rows
 
-# Half of a small second-level cache, and a depth at which a tile's rows of A take a quarter of the first.
-_PACKED_B_BYTES, _PANEL_DEPTH_BYTES = 256 << 10, 1280
+# Half of a small second-level cache, and a depth at which a tile's rows of A take about a quarter of the first.
+_PACKED_B_BYTES, _PANEL_DEPTH_BYTES = 256 << 10, 1536
 # Rows of a transposed A that are packed together: whole tiles, and whole cache lines.
 _SLAB_ROWS = 48
 # Unused rows after each packed panel, which keep the panels in different sets of the cache.
 _GAP = 3
-_WIDEST_BLOCK, _UNROLL, _CACHE_LINE = 4096, 4, 64
+_WIDEST_BLOCK, _UNROLL, _PAGE = 4096, 4, 4096
 
 
 class Method(enum.IntEnum):
@@ -74,6 +74,10 @@ class Block(NamedTuple):
         slab = Matrix(packed_b(0, (self.columns + tile.width - 1) & -tile.width), self.depth + _GAP)
         is_transposed = self.a.T.has_contiguous_rows & (self.a.column_stride > 2 * tile.rows)
         packs_a = is_transposed & (self.rows >= tile.rows) & (self.columns > tile.width)
+        # Rows that lie whole pages apart would fight over one set of the cache.
+        is_aliased = self.a.row_stride * tile.dtype.itemsize & (_PAGE - 1) == 0
+        copies_a = is_aliased & self.a.has_contiguous_rows & (self.columns > 8 * tile.width)
+        spaced = Matrix(slab.start, self.depth + tile.lanes)
 
         for top in kl.loop(0, self.rows, _SLAB_ROWS):
             rows = kl.minimum(_SLAB_ROWS, self.rows - top)
@@ -82,6 +86,9 @@ class Block(NamedTuple):
             for row in kl.loop(0, rows, tile.rows):
                 height = kl.minimum(tile.rows, rows - row)
                 a = either(packs_a, Matrix(slab.at(row, tile.rows - height), 1, tile.rows), self.a.skip(top + row))
+                with kl.when(copies_a):
+                    self._copy_rows(spaced, top + row, height, tile)
+                a = either(copies_a, spaced, a)
                 for column in kl.loop(0, self.columns, tile.width):
                     out, addend = self.out.skip(top + row, column), self.addend.skip(top + row, column)
                     b, width = Matrix(packed_b(0, column), tile.width), kl.minimum(tile.width, self.columns - column)
@@ -95,17 +102,22 @@ class Block(NamedTuple):
             for row in range(0, _SLAB_ROWS, tile.rows):
                 slab.at(row, level * tile.rows).store((line + kl.minimum(row, rows - tile.rows)).load(tile.rows))
 
+    def _copy_rows(self, copy: Matrix, top: kl.Value, rows: kl.Value, tile: Tile) -> None:
+        for row in kl.loop(rows):
+            for level, count in spans(self.depth, tile.lanes):
+                copy.at(row, level).store((self.a.at(top + row) + level).load(count))
+
     def _upcoming(self, packs_a: kl.Value, top: kl.Value, row: kl.Value, panel: kl.Value, tile: Tile) -> Matrix:
         """One tile's share of the part of A that is needed next: a row of the next tile, or a bit of the next slab."""
         next_row = self.a.skip(top + row + tile.rows + kl.minimum(panel, tile.rows - 1)).T
         share = row // tile.rows * ((self.columns + tile.width - 1) // tile.width) + panel
-        offset = share // _UNROLL * (_CACHE_LINE // tile.dtype.itemsize)
+        offset = share // _UNROLL * (CACHE_LINE // tile.dtype.itemsize)
         next_slab = self.a.skip(top + _SLAB_ROWS + offset, share % _UNROLL).T
         return either(packs_a, either(offset <= _SLAB_ROWS, next_slab, Matrix(self.a.start, 0)), next_row)
 
     def _multiply_tile(self, tile: Tile, upcoming: Matrix) -> None:
         for row in range(tile.rows):
-            for column in range(0, tile.width, _CACHE_LINE // tile.dtype.itemsize):
+            for column in range(0, tile.width, CACHE_LINE // tile.dtype.itemsize):
                 self.out.at(row, column).prefetch()
         is_whole = (self.rows == tile.rows) & (self.columns & (tile.lanes - 1) == 0) & self.addend.has_contiguous_rows
         edge = Matrix(kl.local(tile.dtype, tile.rows * tile.width), tile.width)

@@ -21,7 +21,8 @@ Placement: TypeAlias = Callable[[Index, Index], kl.Pointer]
 
 # Shuffles are cheapest within each 128-bit piece of a vector.
 _PIECE_BYTES = 16
-# Short rows that lie far apart escape the hardware's own prefetching.
+CACHE_LINE = 64
+# The hardware's own prefetching misses short rows that lie far apart, and stops at the end of a page.
 _ROWS_AHEAD = 8
 
 
@@ -102,13 +103,15 @@ class Sums:
         """Add `A @ b`, where `A[row, step]` is `a_row(row)[step * a_step]` and `b` has contiguous rows.
 
         Past the last row of A, `a_row` should repeat a real one. `unroll` is a power of two. Meanwhile, every
-        `unroll`th row of `upcoming` has its first cache line prefetched.
+        `unroll`th row of `upcoming` has its first cache line prefetched, and with it `b` is prefetched too.
         """
         starts, lanes = [a_row(row) for row in range(self.tile.rows)], self.tile.lanes
         offset = kl.Variable(0)
 
         def add_step(step: kl.Value) -> None:
             vectors = [b.at(step, vector * lanes).load(lanes) for vector in range(self.tile.vectors)]
+            for column in range(0, self.tile.width if upcoming else 0, CACHE_LINE // self.tile.dtype.itemsize):
+                b.at(step + _ROWS_AHEAD, column).prefetch()
             at = offset.value if isinstance(a_step, kl.Value) else step * a_step
             for start, cells in zip(starts, self.cells):
                 element = start[at].spread(lanes)

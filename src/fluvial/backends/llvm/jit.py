@@ -48,7 +48,9 @@ def kernel_address(launch: Launch) -> int:
 def load(function: Function) -> int:
     processor = host()
     source = render(function, _PLACEHOLDER, processor.triple, _ATTRIBUTES)
-    digest = hashlib.sha256(repr((source, _PASSES, processor, llvmlite.__version__)).encode()).hexdigest()
+    digest = hashlib.sha256(
+        repr((source, _PASSES, processor.name, processor.features, llvmlite.__version__)).encode()
+    ).hexdigest()
     symbol = f"{function.name}_{digest[:32]}"
     with _lock:
         if symbol not in _symbols:

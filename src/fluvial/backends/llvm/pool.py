@@ -15,6 +15,7 @@ import os
 import numpy as np
 
 from fluvial.backends.llvm import jit
+from fluvial.backends.llvm.processor import usable_cores
 from fluvial.ir import language as kl
 from fluvial.ir.code import Type
 from fluvial.ir.dtypes import int32, int64
@@ -132,10 +133,6 @@ def run_tasks(state: kl.Pointer, kernel: kl.Value, words: kl.Pointer, tasks: kl.
     with kl.otherwise():
         for task in kl.loop(tasks):
             _run_task(state, kernel, words, task, nbytes)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _default_threads() -> int:

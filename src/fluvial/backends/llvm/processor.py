@@ -27,6 +27,10 @@ _X86_LEVELS = {
 }
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @functools.cache
 def host() -> Processor:
     """This machine's processor. `FLUVIAL_ISA` limits an x86 one to an older instruction set."""
@@ -34,8 +38,8 @@ def host() -> Processor:
     limit = os.environ.get("FLUVIAL_ISA")
     levels = _X86_LEVELS if triple.startswith("x86") else {"neon": ((), "generic", target.NEON)}
     usable = [level for level, (needed, _, _) in levels.items() if all(map(features.get, needed))]
-    if not limit:
-        return Processor(triple, llvm.get_host_cpu_name(), features.flatten(), levels[usable[0]][2])
-    if limit not in usable:
+    if limit and limit not in usable:
         raise RuntimeError(f"FLUVIAL_ISA is {limit!r}, but this processor runs {usable}. Name one, or unset it.")
-    return Processor(triple, levels[limit][1], "", levels[limit][2])
+    _, name, chosen = levels[limit or usable[0]]
+    model = (name, "") if limit else (llvm.get_host_cpu_name(), features.flatten())
+    return Processor(triple, *model, chosen._replace(cores=usable_cores()))
