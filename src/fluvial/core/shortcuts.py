@@ -8,13 +8,13 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 from fluvial.backends.allocator import allocate
 from fluvial.core.arguments import explain, wrapping
 from fluvial.core.caches import PlanCache
 from fluvial.core.device import device as Device
-from fluvial.core.dispatch import apply, fresh, refresh
+from fluvial.core.dispatch import ViewStep, apply, apply_view, fresh, refresh
 from fluvial.core.meta import Size
 from fluvial.core.primitive import Call
 from fluvial.core.state import state
@@ -33,15 +33,21 @@ class _NoShortcut(BaseException):
     """The body does more than to compute new tensors from its arguments."""
 
 
+class _Entry(NamedTuple):
+    call: Call
+    operands: Sequence[Tensor]
+    results: list[Tensor]
+
+
 class _Rehearsal:
     """Stands in for the recorder while a body runs on tensors that have no values."""
 
     def __init__(self) -> None:
-        self.entries: list[tuple[Call, Sequence[Tensor], list[Tensor]]] = []
+        self.entries: list[_Entry] = []
 
     def record(self, call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
         results = [handle(meta, Storage(None)) for meta in call.results]
-        self.entries.append((call, operands, results))
+        self.entries.append(_Entry(call, operands, results))
         return results
 
     def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
@@ -52,65 +58,106 @@ class _Rehearsal:
 
 
 class _Shortcut:
-    """The calls that a body made. Their buffers are its arguments, the numbers in it, its results, then scratch."""
+    """A body's calls, for tensors that no tape follows. Views cost nothing here, since they are only metas."""
 
-    __slots__ = ("in_order", "kind", "metas", "numbers", "only_call", "scratch", "steps")
+    __slots__ = ("calls", "kind", "metas", "numbers", "only_call", "scratch", "taped")
 
-    def __init__(self, rehearsal: _Rehearsal, arguments: list[Tensor], returned: Any) -> None:
-        entries = rehearsal.entries
-        if not entries:
-            raise _NoShortcut
+    def __init__(self, entries: list[_Entry], arguments: list[Tensor], returned: Any) -> None:
         self.kind: Any = type(returned) if isinstance(returned, tuple) else None
         results = list(returned) if self.kind else [returned]
-        made = {x._storage: x._meta.nbytes for _, _, outputs in entries for x in outputs}
+        made = {x._storage: x._meta.nbytes for entry in entries for x in entry.results}
         for x in results:
             if not isinstance(x, Tensor) or x._node or x._offset or made.pop(x._storage, None) != x._meta.nbytes:
                 raise _NoShortcut
-        numbers = [x for _, operands, _ in entries for x in operands if isinstance(x._data, int | float)]
-        storages = [*(x._storage for x in (*arguments, *numbers, *results)), *made]
+        numbers = [x for entry in entries for x in entry.operands if isinstance(x._data, int | float)]
+        self.numbers, self.metas = [x._data for x in numbers], [x._meta for x in results]
+        self.scratch = list(made.values())
+        storages = [*(x._storage for x in (*arguments, *numbers, *results)), *made]  # in the order of `run`'s buffers
         places = {storage: place for place, storage in enumerate(storages)}
 
-        def picker(tensors: Sequence[Tensor]) -> Callable[[list[Any]], Any]:
-            if any(x._offset or x._storage not in places for x in tensors):
+        def place_of(x: Tensor) -> int:
+            if x._offset or x._storage not in places:
                 raise _NoShortcut
-            return itemgetter(*[places[x._storage] for x in tensors])
+            return places[x._storage]
 
-        self.steps = [(call, picker([*operands, *outputs])) for call, operands, outputs in entries]
-        self.numbers = [x._data for x in numbers]
-        self.metas, self.scratch = [x._meta for x in results], list(made.values())
-        call, operands, outputs = entries[0]
-        is_in_order = len(entries) == 1 and not self.kind and [x._storage for x in (*operands, *outputs)] == storages
-        self.in_order = call if is_in_order and not made else None  # the usual case, which needs no picking
-        self.only_call = None  # if there are no views around it, it is all that the tape would see
-        given = set(map(id, (*arguments, *numbers)))
-        if len(entries) == len(outputs) == 1 and returned is outputs[0] and given.issuperset(map(id, operands)):
-            self.only_call = call, numbers, [places[x._storage] for x in operands]
+        picks = [[place_of(x) for x in (*entry.operands, *entry.results)] for entry in entries]
+        self.calls = [(entry.call, itemgetter(*picked)) for entry, picked in zip(entries, picks)]
+        is_usual = picks == [list(range(len(storages)))] and not self.kind and not made
+        self.only_call = entries[0].call if is_usual else None  # it takes the buffers as they come
+        try:
+            self.taped: _Taped | None = _Taped(entries, arguments, numbers, results)
+        except _NoShortcut:
+            self.taped = None
 
     def run(self, tensors: list[Tensor]) -> Any:
         """None if only the body can give the tape what it needs."""
         buffers = []
         for tensor in tensors:
             if tensor._node is not None and state.grad_enabled:
-                return self.only_call and _applied(*self.only_call, tensors)
+                return self.taped and self._packed(self.taped.run(tensors))
             buffers.append(tensor._data)
         buffers += self.numbers
-        if self.in_order is not None:
+        if self.only_call is not None:
             result = fresh(self.metas[0])
-            self.in_order.execute(*buffers, result._data)
+            self.only_call.execute(*buffers, result._data)
             return result
         results = []
         for meta in self.metas:
-            results.append(tensor := fresh(meta))
-            buffers.append(tensor._data)
+            results.append(result := fresh(meta))
+            buffers.append(result._data)
         if self.scratch:
             buffers += map(allocate, self.scratch)
-        for call, pick in self.steps:
+        for call, pick in self.calls:
             call.execute(*pick(buffers))
-        return tensor if self.kind is None else _new_tuple(self.kind, results)
+        return self._packed(results)
+
+    def _packed(self, results: list[Tensor]) -> Any:
+        return results[0] if self.kind is None else _new_tuple(self.kind, results)
 
 
-def _applied(call: Call, numbers: list[Tensor], places: list[int], tensors: list[Tensor]) -> Tensor:
-    return apply(call.primitive, *map((tensors + numbers).__getitem__, places), attributes=call.attributes)
+class _Taped:
+    """A body's calls and views, for the tape to follow. Tensors are numbered: arguments, numbers, then as made."""
+
+    __slots__ = ("calls", "numbers", "results")
+
+    def __init__(
+        self, entries: list[_Entry], arguments: list[Tensor], numbers: list[Tensor], results: list[Tensor]
+    ) -> None:
+        self.numbers = numbers
+        self.calls: list[tuple[Call | ViewStep, list[int]]] = []
+        known = [*arguments, *numbers]
+        places = {id(x): place for place, x in enumerate(known)}
+
+        def place_of(x: Tensor) -> int:
+            if id(x) not in places:
+                if x._view is None:  # it was detached
+                    raise _NoShortcut
+                place = place_of(x._view.base)
+                for step in x._view.steps:
+                    if step[0].has_several_results:
+                        raise _NoShortcut
+                    self.calls.append((step, [place]))
+                    place = len(known)
+                    known.append(x)
+                places[id(x)] = place
+            return places[id(x)]
+
+        for call, operands, outputs in entries:
+            self.calls.append((call, list(map(place_of, operands))))
+            places |= {id(x): place for place, x in enumerate(outputs, len(known))}
+            known += outputs
+        self.results = list(map(place_of, results))
+
+    def run(self, tensors: list[Tensor]) -> list[Tensor]:
+        tensors += self.numbers
+        find = tensors.__getitem__
+        for call, places in self.calls:
+            if isinstance(call, Call):
+                made = apply(call.primitive, *map(find, places), attributes=call.attributes)
+                tensors += made if type(made) is tuple else (made,)
+            else:
+                tensors.append(apply_view(call[0], tensors[places[0]], call[1]))
+        return list(map(find, self.results))
 
 
 def _add_signature(args: Iterable[Any], key: list[Any], tensors: list[Tensor]) -> bool:
@@ -151,7 +198,7 @@ def _rehearsed(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     rehearsal = _Rehearsal()
     state.recorder = cast(Any, rehearsal)
     try:
-        return _Shortcut(rehearsal, arguments, body(*args, **dict(zip(kwargs, values))))
+        return _Shortcut(rehearsal.entries, arguments, body(*args, **dict(zip(kwargs, values))))
     except _NoShortcut:
         return None
     finally:

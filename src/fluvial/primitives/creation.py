@@ -12,6 +12,7 @@ import numpy as np
 
 from fluvial.backends.cpu import CpuBackend
 from fluvial.backends.numpy import philox as numpy_philox
+from fluvial.core.dispatch import apply
 from fluvial.core.meta import Meta, broadcast_shapes, memory_order, meta_of
 from fluvial.core.primitive import Call, Piece, Primitive
 from fluvial.core.tensor import Tensor, blank, operand
@@ -170,7 +171,7 @@ uniform, key_like = Uniform(), KeyLike()
 
 
 def copy_of(x: Tensor, dtype: DType | None = None, order: Order = None) -> Tensor:
-    return cast(x, attributes=(dtype or x._meta.dtype, order))
+    return apply(cast, x, attributes=(dtype or x._meta.dtype, order))
 
 
 def zeros_like(x: Tensor) -> Tensor:

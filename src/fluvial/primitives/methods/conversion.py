@@ -8,15 +8,15 @@ from typing import Any
 
 from fluvial.core.device import CPU, usable
 from fluvial.core.device import device as Device
+from fluvial.core.dispatch import apply
 from fluvial.core.errors import Unsupported, error
 from fluvial.core.meta import meta_of
-from fluvial.core.shortcuts import shortcut
 from fluvial.core.storage import Storage
 from fluvial.core.tensor import Tensor, handle, method, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.primitives.creation import CONTIGUOUS, Order, copy_of
+from fluvial.primitives.creation import CONTIGUOUS, Order, cast, copy_of
 from fluvial.primitives.joining import channels_last_order
 
 
@@ -105,15 +105,14 @@ def formatted_like(result: Tensor, input: Tensor) -> Tensor:
 
 
 @method
-@shortcut
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """A copy, through which gradients flow.
 
     >>> flow.zeros(2, 3).t().clone().stride()
     (1, 3)
     """
-    tensor_argument(input)
-    return copy_of(input, order=order_for(input, memory_format))
+    dtype = tensor_argument(input).dtype
+    return apply(cast, input, attributes=(dtype, None if memory_format is None else order_for(input, memory_format)))
 
 
 def parse_destination(args: tuple[Any, ...], device: Any, dtype: Any) -> tuple[Device | None, DType | None, list[bool]]:
