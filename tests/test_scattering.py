@@ -91,3 +91,20 @@ def test_an_empty_index_keeps_the_source_on_the_tape(name, shape):
     result = getattr(flow.ones(2, 3), name)(0, flow.zeros(shape, dtype=flow.int64), source)
     assert result.tolist() == [[1, 1, 1]] * 2
     assert flow.autograd.grad(result.sum(), source)[0].tolist() == [[0, 0, 0]] * 2
+
+
+@pytest.mark.parametrize("width", [7, 8, 29])
+def test_indices_along_the_last_dimension_are_each_checked(width):
+    generator = torch.Generator().manual_seed(0)
+    theirs = torch.randn(3, width, generator=generator), torch.randint(width, (3, width), generator=generator)
+    x, index = (flow.tensor(tensor.numpy()) for tensor in theirs)
+    assert x.gather(1, index).tolist() == theirs[0].gather(1, theirs[1]).tolist()
+    assert x.scatter_add(1, index, x).tolist() == theirs[0].scatter_add(1, theirs[1], theirs[0]).tolist()
+    for column in range(width):
+        for stray in -1, width:
+            bad = index.clone()
+            bad[1, column] = stray
+            with pytest.raises(RuntimeError, match=f"gather: index {stray} is out of bounds"):
+                x.gather(1, bad)
+            with pytest.raises(RuntimeError, match=f"scatter_add: index {stray} is out of bounds"):
+                x.scatter_add(1, bad, x)

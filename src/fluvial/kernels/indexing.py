@@ -22,6 +22,7 @@ _Mode = Literal["gather", "scatter"] | _Combine  # a scatter may combine the old
 _BITS = {1: dtypes.uint8, 2: dtypes.uint16, 4: dtypes.uint32, 8: dtypes.uint64}
 _ELEMENTS_PER_TASK = 1 << 14
 _MOST_OWNERS = 16
+_AT_ONCE = 8
 
 
 class _Axis(NamedTuple):
@@ -175,12 +176,31 @@ def _move(
         for column in kl.loop(vector_width, width):
             move(listed + column * listed_step, addressed + column * addressed_step)
 
+    def move_each(listed: kl.Pointer, addressed: kl.Pointer, index: kl.Pointer) -> None:
+        """Where `dim` is innermost, several indices are checked at once. A bad one is left for the last loop."""
+        done = kl.Variable(0)
+
+        def are_next_in_range() -> kl.Value:
+            positions = (index + done.value).load(_AT_ONCE, (done.value < run_width).spread(_AT_ONCE))
+            is_stray = positions.bitcast(dtypes.uint64) >= bound.bitcast(dtypes.uint64)
+            return (done.value < run_width) & ~kl.any_lane(is_stray)
+
+        with kl.repeat(are_next_in_range):
+            for lane in range(_AT_ONCE):
+                move(listed + done.value + lane, addressed + (index + done.value)[lane])
+            done.value += _AT_ONCE
+        for column in kl.loop(done.value, width):
+            position = checked(index[column * index_step])
+            move(listed + column * listed_step, addressed + (column * addressed_step + position * index_stride))
+
     owner, block = kl.task() & (owners - 1), kl.task() // owners
     column_blocks, row_blocks = (column_count - 1) // column_block + 1, (row_count - 1) // row_block + 1
     first_column, block = block % column_blocks * column_block, block // column_blocks
     first_row, first_plane = block % row_blocks * row_block, block // row_blocks * plane_block
     width = kl.minimum(column_block, column_count - first_column)
     vector_width = kl.select((listed_step == 1) & (addressed_step == 1), width & -lanes, 0)
+    is_innermost = (listed_step == 1) & (index_step == 1) & (index_stride == 1) & (addressed_step == 0)
+    run_width = kl.select(is_innermost, width & -_AT_ONCE, 0)
 
     for plane in kl.loop(first_plane, kl.minimum(first_plane + plane_block, plane_count)):
         starts, rest = [kl.Variable(first_column * stride) for stride in column_strides], kl.Variable(plane)
@@ -198,6 +218,4 @@ def _move(
                 with kl.when(position & (owners - 1) == owner):
                     move_whole_row(listed, addressed + position * index_stride)
             with kl.otherwise():
-                for column in kl.loop(width):
-                    position = checked(index[column * index_step])
-                    move(listed + column * listed_step, addressed + (column * addressed_step + position * index_stride))
+                move_each(listed, addressed, index)
