@@ -11,13 +11,14 @@ import pytest
 
 import fluvial as flow
 from fluvial.backends import allocator
-from fluvial.backends.llvm import jit
+from fluvial.backends.llvm import jit, recipes
 from fluvial.backends.llvm.processor import Processor
 from fluvial.ir import target
 from fluvial.ir.dtypes import float32
 from fluvial.ir.kernel import trace_kernel
 from fluvial.ir.steps import temporary
 from fluvial.kernels.gemm import plan_matmul
+from fluvial.primitives.trigonometry import _sinc_of_order
 
 SUM = "import fluvial as flow; print(flow.ones(300_000).sum().item(), flow.get_num_threads())"
 
@@ -98,12 +99,19 @@ def test_the_disk_cache_is_used_and_survives_damage(tmp_path):
     files = sorted((tmp_path / "cache").iterdir())
     assert files and (tmp_path / "cache").stat().st_mode & 0o077 == 0
     without_compiler = "from fluvial.backends.llvm import jit; jit.optimized = None; " + SUM
-    assert python(without_compiler, **settings)[0] == "300000.0"
+    assert python("from fluvial.backends.llvm import jit; jit.trace_kernel = None; " + SUM, **settings)[0] == "300000.0"
     for number, file in enumerate(files):
         content = file.read_bytes()
         file.write_bytes(content[: len(content) // 2] if number % 2 else content[:-200] + bytes(200))
     assert python(SUM, **settings)[0] == python(without_compiler, **settings)[0] == "300000.0"
     assert python(SUM, FLUVIAL_CACHE_DIR=str(files[0] / "cannot exist"))[0] == "300000.0"
+
+
+def test_a_kernel_is_known_by_name_only_if_that_tells_its_code():
+    formulas = [_sinc_of_order(order).formula for order in (1, 2)]
+    names = [recipes.name_of(recipe) for recipe in (*formulas, 1, 1.0, True, (1,), flow.float32, flow.float64)]
+    assert None not in names and len(set(names)) == len(names)
+    assert recipes.name_of(lambda: 0) is recipes.name_of(object()) is None
 
 
 def test_importing_loads_nothing_heavy():

@@ -25,6 +25,9 @@ class Formula:
     native: Callable[..., Value] | None
     reference: Callable[..., Any]
 
+    def recipe(self) -> Any:
+        return self.name, self.native
+
 
 @dataclass(frozen=True, eq=False)
 class Reducer:

@@ -70,6 +70,10 @@ class Pointwise(Elementwise):
         super().__init__()
         self.formula = Formula(self.name, self.native, self.reference)
 
+    def recipe(self) -> object:
+        """What `native` may depend on, besides the class."""
+        return [item for item in vars(self).items() if item[0] not in ("calls", "formula")]
+
     def promote(self, operands: Sequence[Meta]) -> list[DType]:
         """The dtype in which each operand enters the formula."""
         dtype = common_dtype(operands)

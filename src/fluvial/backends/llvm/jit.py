@@ -7,12 +7,13 @@ import functools
 import hashlib
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from fluvial.backends.llvm import disk_cache
+from fluvial.backends.llvm import disk_cache, recipes
 from fluvial.backends.llvm.processor import Processor, host
 from fluvial.backends.llvm.render import render
 from fluvial.ir.code import Function
@@ -41,27 +42,55 @@ def kernel_address(launch: Launch) -> int:
     key = launch.kernel, argument_types(launch.args), launch.constants
     address = _kernels.get(key)
     if address is None:
-        address = _kernels[key] = load(trace_kernel(launch))
+        address = _kernels[key] = _found_or_made(key, lambda: trace_kernel(launch))
     return address
 
 
+def _toolchain() -> tuple[Any, ...]:
+    processor = host()
+    return _PASSES, processor.triple, processor.name, processor.features, llvmlite.__version__
+
+
+def _found_or_made(recipe: Hashable, trace: Callable[[], Function]) -> int:
+    """The disk cache has object code by the hash of its source, and that hash by the name of a recipe for it."""
+    name = recipes.name_of((recipe, _toolchain()))
+    known = name and disk_cache.read(name)
+    if known and _is_loaded(known.decode()):
+        return _symbols[known.decode()]
+    symbol = _loaded_symbol(trace())
+    if name:
+        disk_cache.write(name, symbol.encode())
+    return _symbols[symbol]
+
+
 def load(function: Function) -> int:
+    return _symbols[_loaded_symbol(function)]
+
+
+def _loaded_symbol(function: Function) -> str:
     processor = host()
     source = render(function, _PLACEHOLDER, processor.triple, _ATTRIBUTES)
-    digest = hashlib.sha256(
-        repr((source, _PASSES, processor.name, processor.features, llvmlite.__version__)).encode()
-    ).hexdigest()
-    symbol = f"{function.name}_{digest[:32]}"
+    symbol = f"{function.name}_{hashlib.sha256(repr((source, _toolchain())).encode()).hexdigest()[:32]}"
     with _lock:
-        if symbol not in _symbols:
-            code = disk_cache.read(symbol)
-            if code is None:
-                code = _machine(processor).emit_object(optimized(source.replace(_PLACEHOLDER, symbol), processor))
-                disk_cache.write(symbol, code)
-            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-            _engine().finalize_object()
-            _symbols[symbol] = _engine().get_function_address(symbol)
-        return _symbols[symbol]
+        if not _is_loaded(symbol):
+            code = _machine(processor).emit_object(optimized(source.replace(_PLACEHOLDER, symbol), processor))
+            disk_cache.write(symbol, code)
+            _add_object(symbol, code)
+    return symbol
+
+
+def _is_loaded(symbol: str) -> bool:
+    """After trying the disk cache."""
+    with _lock:
+        if symbol not in _symbols and (code := disk_cache.read(symbol)) is not None:
+            _add_object(symbol, code)
+        return symbol in _symbols
+
+
+def _add_object(symbol: str, code: bytes) -> None:
+    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    _symbols[symbol] = _engine().get_function_address(symbol)
 
 
 def assembly(function: Function, processor: Processor) -> str:

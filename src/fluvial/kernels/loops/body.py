@@ -16,7 +16,7 @@ class Body:
     """Terms go by their numbers. A *stream* is what has strides: each operand, then each set of position weights."""
 
     def __init__(self, terms: tuple[Term, ...], operand_dtypes: tuple[DType, ...]) -> None:
-        self.terms = terms
+        self.terms, self.operand_dtypes = terms, operand_dtypes
         self.inputs = [_inputs(term) for term in terms]
         self.dtypes: list[DType] = []
         self.phases: list[int] = []  # how many reductions, one after another, a term has to wait for
@@ -47,6 +47,9 @@ class Body:
             for load in self.loads
             if load in converted and self.dtypes[load] in (dtypes.float64, dtypes.int64)
         }
+
+    def recipe(self) -> object:
+        return self.terms, self.operand_dtypes
 
     def _all(self, kind: type) -> list[int]:
         return [number for number, term in enumerate(self.terms) if isinstance(term, kind)]
