@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import gc
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +35,19 @@ class Program(NamedTuple):
         return outputs
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A graph is many small objects that all live to the end, so collecting among them only adds a fifth."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def compile_program(
     entries: Sequence[Entry],
     outputs: Sequence[int],

@@ -97,11 +97,13 @@ class Pointwise(Elementwise):
 
     def converted(self, call: Call, body: Body, args: Sequence[int]) -> list[int]:
         # As in PyTorch, a Python number keeps float32's precision in 16-bit arithmetic.
-        keeps_precision = call.result.dtype is not dtypes.bool
-        return [
-            body.convert(arg, dtypes.widened(dtype) if meta.is_number and keeps_precision else dtype)
-            for arg, meta, dtype in zip(args, call.operands, self.promote(call.operands))
-        ]
+        if "entering" not in call.memo:
+            keeps_precision = call.result.dtype is not dtypes.bool
+            call.memo["entering"] = [
+                dtypes.widened(dtype) if meta.is_number and keeps_precision else dtype
+                for meta, dtype in zip(call.operands, self.promote(call.operands))
+            ]
+        return list(map(body.convert, args, call.memo["entering"]))
 
     def emit(self, call: Call, body: Body, *args: int) -> int:
         return body.apply(self.formula, self.converted(call, body, args), call.result.dtype)

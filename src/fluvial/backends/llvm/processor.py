@@ -41,5 +41,5 @@ def host() -> Processor:
     if limit and limit not in usable:
         raise RuntimeError(f"FLUVIAL_ISA is {limit!r}, but this processor runs {usable}. Name one, or unset it.")
     _, name, chosen = levels[limit or usable[0]]
-    model = (name, "") if limit else (llvm.get_host_cpu_name(), features.flatten())
-    return Processor(triple, *model, chosen._replace(cores=usable_cores()))
+    name, flags = (name, "") if limit else (llvm.get_host_cpu_name(), features.flatten())
+    return Processor(triple, name, flags, chosen._replace(cores=usable_cores()))
