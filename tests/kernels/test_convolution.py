@@ -133,6 +133,8 @@ DEPTHWISE = [
     ((2, 19, 1300), (31,), (1,), (15,), (1,)),
     ((2, 33, 1301), (3,), (2,), (40,), (4,)),
     ((1, 18, 19, 8, 9), (3, 2, 3), (2, 1, 3), (1, 0, 2), (1, 2, 1)),
+    ((2, 20, 4, 5, 11), (3, 2, 3), (2, 1, 2), (1, 1, 0), (1, 2, 1)),
+    ((2, 21, 700), (4,), (1,), (3,), (1,)),
     ((0, 16, 5, 5), (3, 3), (1, 1), (1, 1), (1, 1)),
 ]
 
@@ -170,7 +172,9 @@ def test_depthwise_in_random_geometries(monkeypatch):
 def test_depthwise_confines_nan(case):
     x, weight, bias, grad, *settings = sample(depthwise_case(*case), np.float32)
     x[0, 3, 0, -1] = x[1, 4, -1, 0] = grad[1, 20, 3, 4] = np.nan
-    np.testing.assert_equal(results(x, weight, bias, grad, *settings, AVX2), results(x, weight, bias, grad, *settings))
+    for arrange, layout in LAYOUTS[:2]:
+        args = arrange(x), weight, bias, arrange(grad), *settings
+        np.testing.assert_equal(results(*args, AVX2, layout), results(*args))
 
 
 @pytest.mark.parametrize("stride", [1, 2])

@@ -54,7 +54,7 @@ def bands_of(
     least = -(-2 * (size - 1) * dilation // (1 if is_transposed else stride))
     rows = even_share(results[0], max(room // per_row, least, stride), stride if is_transposed else 1)
 
-    dims = [_phases(*geometry, is_transposed) for geometry in zip((rows, *results[1:]), *window)]
+    dims = [phases_along(*geometry, is_transposed) for geometry in zip((rows, *results[1:]), *window)]
     reads = [_reads(phases) for phases in dims]
     extents = [reads[0], *(range(min(r.start, 0), max(r.stop, size)) for r, size in zip(reads[1:], source[1:]))]
     shape = [len(extent) for extent in extents]
@@ -80,7 +80,7 @@ def bands_of(
     )
 
 
-def _phases(count: int, size: int, stride: int, padding: int, dilation: int, is_transposed: bool) -> list[Phase]:
+def phases_along(count: int, size: int, stride: int, padding: int, dilation: int, is_transposed: bool) -> list[Phase]:
     """In one dimension, for `count` results."""
     taps = np.arange(size)
     reaches = taps * dilation - padding

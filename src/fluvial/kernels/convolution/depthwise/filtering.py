@@ -6,7 +6,7 @@ A tile is a few results along a line. Taps come in runs along that line too, so 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,28 +19,29 @@ from fluvial.kernels.boxes import outer_loop
 from fluvial.kernels.convolution.depthwise import units
 from fluvial.kernels.convolution.depthwise.bands import Phase, in_runs
 from fluvial.kernels.convolution.depthwise.units import Image, Shares, Staging
-from fluvial.kernels.tile import Matrix
+from fluvial.kernels.tile import Matrix, either
 
-_TILE = 8  # enough sums to hide the latency of a multiply-add
+TILE = 8  # enough sums to hide the latency of a multiply-add
 _UNBOUNDED = 1 << 60
 
 
 def plan_filter(
     target: Target, weight: Operand, out: Operand, x: Operand, bias: Operand | None, window: Window, is_transposed: bool
 ) -> list[Step]:
-    """The convolution of `x`, or if `is_transposed`, the input's gradient when `x` is the output's."""
     size, bands = units.breadth(out.dtype), units.plan_bands(out, x, window, is_transposed)
     step, taps = 1 if is_transposed else window.stride[-1], math.prod(window.size)
     # Registers hold the tile, a run of taps and one pixel.
-    longest = target.vector_registers - _TILE - 1 if window.dilation[-1] == 1 else 1
+    longest = target.vector_registers - TILE - 1 if window.dilation[-1] == 1 else 1
     lengths = _run_lengths(window, is_transposed, longest)
 
+    # With channels last, results go straight to their places.
+    spacing = (units.pixel_stride(out) or size) if out.strides[1] == 1 else size
     words, used, tiles = [], [], 0
     for phase in bands.phases:
         runs = _runs(phase, lengths, longest)
-        results = in_runs(phase.results, _TILE, bands.results)  # the spare ones share a place after the band
+        results = in_runs(phase.results, TILE, bands.results)
         words += [[len(results), *(len(reaches) for _, reaches in runs)], *(reaches * size for _, reaches in runs)]
-        words.append((np.column_stack([phase.origins[:, ::_TILE].ravel(), results]) * size).ravel())
+        words.append(np.column_stack([phase.origins[:, ::TILE].ravel() * size, results * spacing]).ravel())
         used += [run_taps for run_taps, _ in runs]
         tiles += len(results)
     # Taps are staged in the order of their use. Any that reach no result share a place after those.
@@ -48,16 +49,16 @@ def plan_filter(
     tap_places[np.concatenate(used)] = np.arange(sum(map(len, used)))
 
     shares = Shares.planned(out, bands, sum(phase.results.size * phase.taps.size for phase in bands.phases))
-    overhang = _TILE * step
+    overhang = TILE * step
     launch = _filter.launch(
-        [Image.arguments(x, len(bands.places), tiles), Image.arguments(out, bands.results, tiles)],
+        Image.arguments(x, out, bands, tiles),
         [weight, weight.strides[0], units.pixel_stride(weight) or 0, taps, Table(tap_places * size)],
         [bias or weight, bias.strides[0] if bias else 0, int(bias is not None)],
         Staging.arguments(bands, out.dtype),
-        [len(bands.phases), Table(np.concatenate(words)), int(len(window.size) > 1)],
+        [len(bands.phases), Table(np.concatenate(words)), int(len(window.size) > 1), spacing],
         list(shares),
         tasks=shares.tasks,
-        scratch=(bands.staged + overhang + bands.results + 1 + taps + 1) * units.PIXEL_BYTES,
+        scratch=(bands.staged + overhang + bands.results + taps + 1) * units.PIXEL_BYTES,
         lanes=target.lanes(out.dtype),
         step=step,
         lengths=lengths,
@@ -97,56 +98,62 @@ def _filter(
     (x, out), bands = (Image(*image) for image in images), Staging(*geometry)
     filters, filter_stride, tap_stride, taps, tap_places = weight
     biases, bias_stride, has_bias = bias
-    phase_count, words, has_rows = phases
+    phase_count, words, has_rows, spacing = phases
     staged, size = kl.scratch(filters.dtype), units.breadth(filters.dtype)
-    results = staged + (bands.staged + _TILE * step) * size
-    factors, initial = results + (bands.results + 1) * size, kl.local(staged.dtype, size)
+    results = staged + (bands.staged + TILE * step) * size
+    factors, initial = results + out.length * size, kl.local(staged.dtype, size)
 
-    units.clear(staged, bands.staged + _TILE * step)
+    units.clear(staged, bands.staged + TILE * step)
     units.clear(initial, 1)
     for place, unit, upcoming in Shares(*shares).units(bands.number):
-        start, stop = bands.stage(staged, x, unit, place == 0, lanes)
+        bands.stage(staged, x, unit, place == 0, lanes)
         own_filters = Matrix(filters + unit.channel * filter_stride, tap_stride, filter_stride)
         units.read(lambda tap: factors + tap_places[tap], own_filters, taps, lanes)
         for channel in outer_loop(size * has_bias):
             initial[channel] = biases[(unit.channel + channel) * bias_stride]
-        destination, count = bands.results_of(out, unit)
-        prefetchers = x.prefetcher(bands.source_of(x, upcoming)), out.prefetcher(destination)
+        destination, (_, count) = out.at(unit), out.inside(unit)
+        sink = either(destination.has_contiguous_rows, destination, Matrix(results, size)).start
+        prefetchers = x.prefetcher(upcoming), out.prefetcher(upcoming)
         # Rows of padding are skipped. With one dimension there are none: a run may lie partly in the image.
-        low, high = (bands.places[kl.minimum(edge, bands.copied - 1)] - bands.places[0] for edge in (start, stop))
-        low, high = kl.select(has_rows != 0, low, 0), kl.select(stop < bands.copied, high, _UNBOUNDED)
+        start, stop = x.inside(unit)
+        low, high = (bands.places[kl.minimum(edge, x.length - 1)] - bands.places[0] for edge in (start, stop))
+        low, high = kl.select(has_rows != 0, low, 0), kl.select(stop < x.length, high, _UNBOUNDED)
 
         word, first_factor = kl.Variable(0), kl.Variable(0)
         for _ in outer_loop(phase_count):
             tiles, counts = words[word.value], [words[word.value + 1 + number] for number in range(len(lengths))]
             reaches = words + (word.value + 1 + len(lengths))
             first_tile = word.value + 1 + len(lengths) + sum(counts)
-            word.value = first_tile + tiles * (1 + _TILE)
-            for tile in outer_loop(first_tile, word.value, 1 + _TILE):
+            word.value = first_tile + tiles * (1 + TILE)
+            for tile in outer_loop(first_tile, word.value, 1 + TILE):
                 for prefetch in prefetchers:
                     prefetch()
                 for channel in outer_loop(0, size, lanes):
-                    sums = [kl.Variable((initial + channel).load(lanes)) for _ in range(_TILE)]
+                    sums = [kl.Variable((initial + channel).load(lanes)) for _ in range(TILE)]
                     run, factor = kl.Variable(0), kl.Variable(first_factor.value + channel)
                     for length, runs in zip(lengths, counts):
                         for _ in kl.loop(runs):
                             first = words[tile] + reaches[run.value]
                             with kl.when((first - low).to(uint64) < (high - low).to(uint64)):
-                                _add_run(
-                                    sums, staged + kl.opaque(first + channel), factors + factor.value, length, step
-                                )
+                                pixels = Matrix(staged + kl.opaque(first + channel), size)
+                                weights = [(factors + factor.value + tap * size).load(lanes) for tap in range(length)]
+                                add_run(sums, pixels.at, weights, step)
                             run.value, factor.value = run.value + 1, kl.opaque(factor.value + length * size)
                     for number, total in enumerate(sums):
-                        (results + channel + words[tile + (1 + number)]).store(total.value)
+                        offset = words[tile + (1 + number)]
+                        with kl.when(offset < count * spacing):
+                            (sink + channel + offset).store(total.value)
             first_factor.value += sum(runs * (length * size) for length, runs in zip(lengths, counts))
-        units.write(destination, results, count, lanes)
+        with kl.when(~destination.has_contiguous_rows):
+            units.write(destination, results, count, lanes)
 
 
-def _add_run(sums: Sequence[kl.Variable], pixels: kl.Pointer, taps: kl.Pointer, length: int, step: int) -> None:
-    size, lanes = units.breadth(pixels.dtype), sums[0].value.lanes
-    factors = [(taps + tap * size).load(lanes) for tap in range(length)]
-    for place in range((len(sums) - 1) * step + length):
-        pixel = (pixels + place * size).load(lanes)
+def add_run(
+    sums: Sequence[kl.Variable], pixel_at: Callable[[int], kl.Pointer], factors: Sequence[kl.Value], step: int
+) -> None:
+    """Add a run of taps to results whose pixels are `step` apart."""
+    for place in range((len(sums) - 1) * step + len(factors)):
+        pixel = pixel_at(place).load(sums[0].value.lanes)
         for number, total in enumerate(sums):
-            if 0 <= place - number * step < length:
+            if 0 <= place - number * step < len(factors):
                 total.value = kl.fma(pixel, factors[place - number * step], total.value)

@@ -20,6 +20,7 @@ from fluvial.kernels.tile import Index, Matrix, transposed
 PIXEL_BYTES = 64
 _PIECE_BYTES = 16
 _BAND_PIXELS = 512
+_CACHED_BYTES = 1 << 22  # smaller operands are likely to be in a cache, and prefetching them only costs time
 _LONGEST_ROW = 1 << 14  # beyond it, a band's lists and scratch would outgrow the caches
 # In multiply-adds of a pixel. Copying one counts as several.
 _SMALLEST_TASK, _COPY_COST = 1 << 16, 4
@@ -63,40 +64,54 @@ def plan_bands(results: Operand, source: Operand, window: Window, is_transposed:
 
 
 class Image(NamedTuple):
-    """A batch with its pixels in one run. A band is prefetched in `groups` of lines that are `gap` apart."""
+    """A batch with its pixels in one run. Band `b` has `length` of them, from `first + b * advance` on."""
 
     start: kl.Pointer
     image_stride: kl.Value
     channel_stride: kl.Value
     pixel_stride: kl.Value
     pixels: kl.Value
-    gap: kl.Value
+    first: kl.Value
+    advance: kl.Value
+    length: kl.Value
+    # During each unit's `tiles`, so many `groups` of lines are prefetched.
     groups: kl.Value
     tiles: kl.Value
 
     @staticmethod
-    def arguments(image: Operand, band: int, tiles: int) -> list[Argument]:
-        """The `band` pixels of a unit are prefetched in the course of `tiles` tiles."""
-        pixels, stride = math.prod(image.shape[2:]), pixel_stride(image) or 0
-        groups = -(-min(band, pixels) // breadth(image.dtype))
-        return [image, *image.strides[:2], stride, pixels, image.strides[1] if stride == 1 else stride, groups, tiles]
+    def arguments(source: Operand, results: Operand, bands: Bands, tiles: int) -> list[Argument]:
+        def fields(image: Operand, first: int, advance: int, length: int) -> list[Argument]:
+            pixels, is_cached = math.prod(image.shape[2:]), image.numel * image.dtype.itemsize < _CACHED_BYTES
+            groups = 0 if is_cached else -(-min(length, pixels) // breadth(image.dtype))
+            return [image, *image.strides[:2], pixel_stride(image) or 0, pixels, first, advance, length, groups, tiles]
 
-    def at(self, unit: Unit, pixel: kl.Value) -> Matrix:
-        """Pixels by channels."""
+        return [
+            fields(source, bands.first, bands.advance, len(bands.places)),
+            fields(results, 0, bands.results, bands.results),
+        ]
+
+    def inside(self, unit: Unit) -> tuple[kl.Value, kl.Value]:
+        """The range of a band's pixels that are in the image."""
+        first = self.first + unit.band * self.advance
+        start = kl.minimum(kl.maximum(-first, 0), self.length)
+        return start, kl.maximum(kl.minimum(self.pixels - first, self.length), start)
+
+    def at(self, unit: Unit) -> Matrix:
+        """Those pixels, by channels."""
+        pixel = kl.maximum(self.first + unit.band * self.advance, 0)
         offset = unit.image * self.image_stride + unit.channel * self.channel_stride + pixel * self.pixel_stride
         return Matrix(self.start + offset, self.pixel_stride, self.channel_stride)
 
-    def prefetcher(self, band: Matrix) -> Callable[[], None]:
-        """A function that prefetches one tile's share of a band."""
+    def prefetcher(self, unit: Unit) -> Callable[[], None]:
+        """A function that prefetches one tile's share of a unit. A group is a square of pixels by channels."""
         offset, credit, size = kl.Variable(0), kl.Variable(0), breadth(self.start.dtype)
+        start, gap = self.at(unit).start, kl.select(self.pixel_stride == 1, self.channel_stride, self.pixel_stride)
 
         def prefetch() -> None:
             credit.value += self.groups
             with kl.repeat(lambda: credit.value > 0):
-                line = offset.value
-                for _ in range(size):
-                    (band.start + line).prefetch()
-                    line = kl.opaque(line + self.gap)
+                for line in _lines(start + offset.value, gap, size):
+                    line.prefetch()
                 offset.value += size * self.pixel_stride
                 credit.value -= self.tiles
 
@@ -153,49 +168,30 @@ class Shares(NamedTuple):
             here, onward = ((index // per_image, index % per_image) for index in (band, band + 1))
             for channel in outer_loop(first, stop, self.breadth):
                 pairs = zip((*onward, first), (*here, channel + self.breadth))
-                upcoming = Unit(*(kl.select(channel + self.breadth >= stop, *pair) for pair in pairs))
-                yield channel - first, Unit(*here, self.whole(channel)), upcoming
+                following = Unit(*(kl.select(channel + self.breadth >= stop, *pair) for pair in pairs))
+                yield channel - first, Unit(here[0], here[1], self.whole(channel)), following
 
 
 class Staging(NamedTuple):
-    """`Bands` as a kernel sees them, with the places of the `copied` pixels in elements."""
+    """`Bands` as a kernel sees them, with places in elements."""
 
     number: kl.Value
-    results: kl.Value
-    first: kl.Value
-    advance: kl.Value
     staged: kl.Value
-    copied: kl.Value
     places: kl.Pointer
 
     @staticmethod
     def arguments(bands: Bands, dtype: DType) -> list[Argument]:
-        return [*bands[:5], len(bands.places), Table(bands.places * breadth(dtype))]
+        return [bands.number, bands.staged, Table(bands.places * breadth(dtype))]
 
-    def source_of(self, x: Image, unit: Unit) -> Matrix:
-        return x.at(unit, kl.maximum(self.first + unit.band * self.advance, 0))
-
-    def results_of(self, y: Image, unit: Unit) -> tuple[Matrix, kl.Value]:
-        first = unit.band * self.results
-        return y.at(unit, first), kl.minimum(self.results, y.pixels - first)
-
-    def stage(
-        self, staged: kl.Pointer, x: Image, unit: Unit, is_new: kl.Value, lanes: int
-    ) -> tuple[kl.Value, kl.Value]:
-        """Copy a unit's source, and give the range of the band's pixels that are inside the image.
-
-        The padding beside each row is zero already. So are the rows beyond the image, unless the band `is_new`.
-        """
-        first = self.first + unit.band * self.advance
-        start = kl.minimum(kl.maximum(-first, 0), self.copied)
-        stop = kl.maximum(kl.minimum(x.pixels - first, self.copied), start)
+    def stage(self, staged: kl.Pointer, x: Image, unit: Unit, is_new: kl.Value, lanes: int) -> None:
+        """The padding beside each row is zero already. So are the rows beyond the image, unless the band `is_new`."""
+        start, stop = x.inside(unit)
         with kl.when(is_new):
-            for outside in (0, start), (stop, self.copied):
+            for outside in (0, start), (stop, x.length):
                 for pixel in outer_loop(*outside):
                     (staged + self.places[pixel]).store(kl.constant(0, staged.dtype, breadth(staged.dtype)))
         places = self.places + start
-        read(lambda pixel: staged + places[pixel], self.source_of(x, unit), stop - start, lanes)
-        return start, stop
+        read(lambda pixel: staged + places[pixel], x.at(unit), stop - start, lanes)
 
 
 def clear(start: kl.Pointer, pixels: Index) -> None:
@@ -226,25 +222,21 @@ def read(place: Callable[[kl.Value], kl.Pointer], source: Matrix, pixels: kl.Val
 
 
 def write(out: Matrix, start: kl.Pointer, pixels: kl.Value, lanes: int) -> None:
-    """The reverse of `read`, for pixels that follow one another in scratch."""
+    """The reverse of `read`, for pixels that follow one another in scratch. At its best if they do in `out` too."""
     size, piece = breadth(start.dtype), _PIECE_BYTES // start.dtype.itemsize
     block = Matrix(start, size)
-    with kl.when(out.has_contiguous_rows):
-        for pixel in kl.loop(pixels):
-            out.at(pixel).store(block.at(pixel).load(size))
+    with kl.when(out.T.has_contiguous_rows & (pixels >= lanes)):
+        for channel in outer_loop(0, size, piece):
+            for pixel in kl.loop(0, pixels, lanes):
+                first = kl.minimum(pixel, pixels - lanes)
+                corner = block.at(first, channel)
+                vectors = transposed([(corner + lane * size).load(piece) for lane in range(lanes)])
+                for line, vector in zip(_lines(out.at(0, channel) + first, out.column_stride, piece), vectors):
+                    line.store(vector)
     with kl.otherwise():
-        with kl.when(out.T.has_contiguous_rows & (pixels >= lanes)):
-            for channel in outer_loop(0, size, piece):
-                for pixel in kl.loop(0, pixels, lanes):
-                    first = kl.minimum(pixel, pixels - lanes)
-                    corner = block.at(first, channel)
-                    vectors = transposed([(corner + lane * size).load(piece) for lane in range(lanes)])
-                    for line, vector in zip(_lines(out.at(0, channel) + first, out.column_stride, piece), vectors):
-                        line.store(vector)
-        with kl.otherwise():
-            for channel in outer_loop(size):
-                for pixel in outer_loop(pixels):
-                    out.at(pixel, channel).store(block.at(pixel, channel).load())
+        for channel in outer_loop(size):
+            for pixel in outer_loop(pixels):
+                out.at(pixel, channel).store(block.at(pixel, channel).load())
 
 
 def _lines(first: kl.Pointer, stride: Index, count: int) -> Iterator[kl.Pointer]:

@@ -17,7 +17,7 @@ from fluvial.kernels.tile import Matrix
 
 _MOST_SUMS = 10  # enough to hide the latency of a multiply-add
 _MOST_RUNS = 5  # each needs a register for its address
-_STRETCH = 64
+_STRETCH = 32  # short, so that prefetches are spread out
 
 
 def plan_weight_grad(target: Target, out: Operand, grad: Operand, x: Operand, window: Window) -> list[Step]:
@@ -37,7 +37,7 @@ def plan_weight_grad(target: Target, out: Operand, grad: Operand, x: Operand, wi
     stretches = len(tiles) * -(-bands.results // _STRETCH)
     totals = (phase.taps.size + 1) * shares.channel_share // size
     launch = _correlate.launch(
-        [Image.arguments(x, len(bands.places), stretches), Image.arguments(grad, bands.results, stretches)],
+        Image.arguments(x, grad, bands, stretches),
         [sums, phase.taps.size, tiles.size, Table(tiles.ravel() * size), Table(phase.origins.ravel() * size)],
         Staging.arguments(bands, out.dtype),
         list(shares),
@@ -58,15 +58,15 @@ def _correlate(
     slices, taps, word_count, words, origins = weight
     staged, size = kl.scratch(slices.dtype), units.breadth(slices.dtype)
     factors = staged + (bands.staged + length) * size
-    totals = Matrix(factors + bands.results * size, taps + 1)  # each unit's are at the row of its first channel
+    totals = Matrix(factors + grad.length * size, taps + 1)  # each unit's are at the row of its first channel
 
     units.clear(staged, bands.staged + length)
     units.clear(totals.start, shares.channel_share // size * (taps + 1))
     for place, unit, upcoming in shares.units(bands.number):
         bands.stage(staged, x, unit, place == 0, lanes)
-        source, count = bands.results_of(grad, unit)
-        units.read(lambda pixel: factors + pixel * size, source, count, lanes)
-        prefetchers = x.prefetcher(bands.source_of(x, upcoming)), grad.prefetcher(bands.results_of(grad, upcoming)[0])
+        _, count = grad.inside(unit)
+        units.read(lambda pixel: factors + pixel * size, grad.at(unit), count, lanes)
+        prefetchers = x.prefetcher(upcoming), grad.prefetcher(upcoming)
         for first in outer_loop(0, count, _STRETCH):
             for tile in outer_loop(0, word_count, height + height * length):
                 for prefetch in prefetchers:
