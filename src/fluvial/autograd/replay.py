@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import enum
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fluvial.autograd.guards import fetch_into, fetches_for, guards_for, node_kind
@@ -53,7 +53,8 @@ class _Result(NamedTuple):
 class Direct(NamedTuple):
     execute: Executable
     buffers: list[Any]  # with gaps for
-    slots: list[tuple[int, int]]  # these places, each of which takes the data of the argument of that number
+    slots: list[tuple[int, int]]  # these places, each of which takes the data of the argument of that number,
+    produced: list[tuple[int, Callable[[], Any]]]  # and for these, which are produced anew
     meta: Meta
 
 
@@ -148,7 +149,7 @@ class Replay:
     def _direct_form(self) -> Direct | None:
         """If all that a replay does is to make one new tensor from its arguments, as most fused ops' do."""
         program, first_output = self.plan.program, len(self.constants)
-        if self.fetches or self.guards or self.produced or self.written or self.ports or self.gradients:
+        if self.fetches or self.guards or self.written or self.ports or self.gradients:
             return None
         if self.new_leaves or self.structure is not None or len(self.results) != 1:
             return None
@@ -157,21 +158,26 @@ class Replay:
         if result != _Result(first_output, 0, meta, None, None, None) or program.output_bytes != [meta.nbytes]:
             return None
         buffers: list[Any] = []
-        slots = []
+        slots, producers = [], dict(self.produced)
+        numbers = {place: number for number, (place, low) in enumerate(self.buffers) if not low}
+        if not producers.keys() <= numbers.keys():  # each has to run, in its turn
+            return None
         for place, low in self.buffers:
             constant = self.constants[place]
             if constant is None and arguments[place][1] != low:
                 return None
             slots += [(len(buffers), arguments[place][0])] if constant is None else []
             buffers.append(constant and bytes_from(constant[0].memory, constant[1] + low))
-        return Direct(program.execute, buffers, slots, meta)
+        return Direct(program.execute, buffers, slots, [(numbers[place], run) for place, run in self.produced], meta)
 
     def run_directly(self, arguments: list[Tensor]) -> Tensor:
-        execute, buffers, slots, meta = self.direct  # type: ignore[misc]
+        execute, buffers, slots, produced, meta = self.direct  # type: ignore[misc]
         buffers = buffers.copy()
         for place, number in slots:
             data = arguments[number]._data
             buffers[place] = data_of(piece_of(arguments[number])) if data is None else data
+        for place, produce in produced:
+            buffers[place] = produce()
         result = fresh(meta)
         execute(*buffers, result._data)
         return result

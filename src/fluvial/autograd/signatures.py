@@ -8,17 +8,19 @@ from typing import Any
 from fluvial.core import trees
 from fluvial.core.device import CPU
 from fluvial.core.dispatch import refresh
+from fluvial.core.meta import Size
 from fluvial.core.tensor import Tensor
+from fluvial.ir.dtypes import dtype
 
-_SIMPLE = frozenset([type(None), bool, int, float, str])
+_SIMPLE = frozenset([type(None), bool, int, float, str, dtype])
 _INTEGERS = frozenset([int])
 
 
 def add_signature(args: Sequence[Any], key: list[Any], tensors: list[Tensor]) -> bool:
     """Add to `key`, and to `tensors`. Returns whether all the tensors are plain or global ones, with data."""
     for arg in args:
-        if type(arg) in _SIMPLE:
-            key += type(arg), arg if arg else repr(arg)  # the sign of a zero matters
+        if (kind := type(arg)) in _SIMPLE:
+            key += kind, arg if arg or kind is not float else repr(arg)  # the sign of a zero matters
         elif isinstance(arg, Tensor):
             if arg._view is not None:
                 refresh(arg)
@@ -30,11 +32,11 @@ def add_signature(args: Sequence[Any], key: list[Any], tensors: list[Tensor]) ->
                     return False
                 if arg._level is not None:
                     key.append(arg._inner._meta)
-        elif type(arg) is tuple and _INTEGERS.issuperset(map(type, arg)):  # a shape, or dimensions
-            key += tuple, arg
+        elif kind is Size or (kind is tuple and _INTEGERS.issuperset(map(type, arg))):  # a shape, or dimensions
+            key += kind, arg
         else:
             leaves, structure = trees.flatten(arg)
-            key += type(arg), arg if structure is None else structure
+            key += kind, arg if structure is None else structure
             if structure is not None and not add_signature(leaves, key, tensors):
                 return False
     return True

@@ -43,7 +43,7 @@ def buffers_of(inputs: dict[int, Input], wanted: Sequence[tuple[int, int]]) -> l
 
 
 class Recorder:
-    is_static = False
+    is_static, takes_shortcuts = False, True
     keeps_tape = False  # its nodes hold something that one node for the whole region could not
 
     def __init__(self, first_order: float = 0) -> None:

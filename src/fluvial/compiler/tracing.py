@@ -33,7 +33,7 @@ class Source(NamedTuple):
 class TraceRecorder(Recorder):
     """Also notes where each input came from, so that a replay can fetch it again without running any Python."""
 
-    is_static = True
+    is_static, takes_shortcuts = True, False
     may_read = False  # if so, reading a value only rules out a replay
 
     def __init__(self, first_order: float, stand_ins: Sequence[Tensor], arguments: Sequence[Tensor]) -> None:

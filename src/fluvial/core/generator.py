@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import operator
 import os
+import struct
 import threading
 from typing import Self
 
@@ -19,6 +20,7 @@ from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 
 _PYTORCH_STATE_BYTES = 5056
+_KEY = struct.Struct("=QQ")
 _lock = threading.Lock()
 _epochs = itertools.count()
 
@@ -70,7 +72,7 @@ class Generator:
         """The seed and the number of a new draw."""
         with _lock:
             self._draws += 1
-            return np.array([self._seed, self._draws - 1], np.uint64).view(np.int64)
+            return np.frombuffer(_KEY.pack(self._seed, self._draws - 1), np.int64)
 
 
 default_generator = Generator()

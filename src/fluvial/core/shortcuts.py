@@ -42,6 +42,8 @@ class _Entry(NamedTuple):
 class _Rehearsal:
     """Stands in for the recorder while a body runs on tensors that have no values."""
 
+    takes_shortcuts = False
+
     def __init__(self) -> None:
         self.entries: list[_Entry] = []
 
@@ -90,7 +92,9 @@ class _Shortcut:
             self.taped = None
 
     def run(self, tensors: list[Tensor]) -> Any:
-        """None if only the body can give the tape what it needs."""
+        """None if only the body can give the tape or the recorder what it needs."""
+        if state.recorder is not None:
+            return self.taped and self._packed(self.taped.run(tensors))
         buffers = []
         for tensor in tensors:
             if tensor._node is not None and state.grad_enabled:
@@ -116,7 +120,7 @@ class _Shortcut:
 
 
 class _Taped:
-    """A body's calls and views, for the tape to follow. Tensors are numbered: arguments, numbers, then as made."""
+    """A body's calls and views, for a tape or recorder to follow. Tensors are numbered: arguments, numbers, then as made."""
 
     __slots__ = ("calls", "numbers", "results")
 
@@ -161,7 +165,7 @@ class _Taped:
 
 
 def _add_signature(args: Iterable[Any], key: list[Any], tensors: list[Tensor]) -> bool:
-    """Returns whether the arguments are all plain computed tensors and immutable values, or sequences of those."""
+    """Returns whether the arguments are all plain tensors and immutable values, or sequences of those."""
     for arg in args:
         kind = type(arg)
         if kind is int:
@@ -169,7 +173,8 @@ def _add_signature(args: Iterable[Any], key: list[Any], tensors: list[Tensor]) -
         elif kind is float:
             key += kind, arg or repr(arg)  # the sign of a zero matters
         elif isinstance(arg, Tensor):
-            if (arg if arg._view is None else refresh(arg))._data is None:
+            is_uncomputed = (arg if arg._view is None else refresh(arg))._data is None
+            if is_uncomputed and (arg._level is not None or state.recorder is None):
                 return False
             key.append(arg._meta)
             tensors.append(arg)
@@ -195,21 +200,21 @@ def _without_values(arg: Any, tensors: list[Tensor]) -> Any:
 def _rehearsed(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Shortcut | None:
     arguments: list[Tensor] = []
     args, values = _without_values((args, tuple(kwargs.values())), arguments)
-    rehearsal = _Rehearsal()
+    rehearsal, outer = _Rehearsal(), state.recorder
     state.recorder = cast(Any, rehearsal)
     try:
         return _Shortcut(rehearsal.entries, arguments, body(*args, **dict(zip(kwargs, values))))
     except _NoShortcut:
         return None
     finally:
-        state.recorder = None
+        state.recorder = outer
 
 
 def shortcut(body: F) -> F:
     """Mark a short composite whose Python would cost more than its kernels.
 
     What it does must follow from its tensors' metas and its other arguments. It simply runs for tensors that are not
-    plain, while recording, and for signatures with which it writes, reads values or returns a view of an argument.
+    plain, in a static plan, and for signatures with which it writes, reads values or returns a view of an argument.
     """
     shortcuts = PlanCache(_SIGNATURES_KEPT)
     seen_once: set[int] = set()  # hashes, which keep no metas alive
@@ -225,7 +230,7 @@ def shortcut(body: F) -> F:
 
     def shortened(*args: Any, **kwargs: Any) -> Any:
         try:
-            if state.recorder is None:
+            if (recorder := state.recorder) is None or recorder.takes_shortcuts:
                 key: list[Any] = [state.autocast, state.default_device]
                 tensors: list[Tensor] = []
                 if kwargs:
