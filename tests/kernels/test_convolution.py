@@ -28,6 +28,10 @@ CASES = [
     ((1, 1, 1, 1), 1, 1, (3, 3), (3, 3), (1, 1), (1, 1)),
     ((1, 2, 1, 1), 2, 1, (1, 1), (2, 2), (1, 1), (1, 1)),
     ((0, 4, 5, 5), 6, 2, (3, 3), (1, 1), (1, 1), (1, 1)),
+    ((3, 3, 20, 23), 21, 1, (4, 4), (2, 2), (1, 1), (1, 1)),
+    ((2, 2, 15, 10), 9, 1, (5, 5), (5, 5), (0, 0), (1, 1)),
+    ((3, 40, 4, 4), 11, 1, (4, 4), (1, 1), (0, 0), (1, 1)),
+    ((2, 2, 9, 3, 14), 5, 1, (4, 3, 6), (2, 7, 3), (5, 1, 2), (1, 1, 1)),
     ((2, 5, 2001), 7, 1, (5,), (3,), (2,), (2,)),
     ((2, 6, 5, 7, 6), 18, 3, (3, 2, 3), (2, 1, 2), (1, 0, 1), (1, 2, 1)),
 ]
@@ -123,6 +127,17 @@ def test_random_geometries():
         check_against_numpy(case, np.float32, AVX2, LAYOUTS[rng.integers(len(LAYOUTS))])
 
 
+def test_strides_that_divide_the_filter_with_few_channels():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        lags, stride, padding = rng.integers(1, 4, (3, 2)) * [[1], [1], [2]] - [[0], [0], [rng.integers(3)]]
+        pixels = np.maximum(lags * stride - 2 * padding, 1) + rng.integers(rng.choice([2, 12]), size=2)
+        images, channels, filters = rng.integers(1, [4, 8, 20]).tolist()
+        window = [tuple(part.tolist()) for part in (lags * stride, stride, padding)]
+        case = (images, channels, *pixels.tolist()), filters, 1, *window, (1, 1)
+        check_against_numpy(case, np.float32, AVX2, LAYOUTS[rng.integers(len(LAYOUTS))])
+
+
 # The images' shape, then the window.
 DEPTHWISE = [
     ((2, 37, 61, 45), (3, 3), (1, 1), (1, 1), (1, 1)),
@@ -187,7 +202,7 @@ def test_new_depthwise_shapes_make_no_new_code(stride, monkeypatch):
     assert len(counts) == 1
 
 
-@pytest.mark.parametrize(("size", "stride", "padding"), [(3, 1, 1), (3, 2, 1), (1, 1, 0), (1, 2, 0)])
+@pytest.mark.parametrize(("size", "stride", "padding"), [(3, 1, 1), (3, 2, 1), (4, 2, 2), (1, 1, 0), (1, 2, 0)])
 def test_new_shapes_make_no_new_code(size, stride, padding, monkeypatch):
     monkeypatch.setattr(jit, "_kernels", {})
     counts = set()

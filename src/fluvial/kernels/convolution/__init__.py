@@ -2,7 +2,8 @@
 
 `direct` serves every problem, by implicit matrix products. `winograd` saves multiplications on 3×3 filters, `depthwise`
 saves copies where each channel has its own filter, and a 1×1 filter over contiguous planes is a plain matrix product.
-Where sizes decide, the loser's kernels are listed too, idle.
+`interleaved` suits a strided input gradient of few channels. Where sizes decide, the loser's kernels are listed too,
+idle.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import math
 from fluvial.ir.steps import Operand, Step, choose, temporary
 from fluvial.ir.target import Target
 from fluvial.ir.window import Window
-from fluvial.kernels.convolution import depthwise, direct, winograd
+from fluvial.kernels.convolution import depthwise, direct, interleaved, winograd
 from fluvial.kernels.convolution.staging import plan_copy
 from fluvial.kernels.gemm import plan_matmul
 
@@ -42,7 +43,10 @@ def plan_convolution(
 def plan_convolution_input_grad(
     target: Target, out: Operand, grad: Operand, weight: Operand, window: Window, groups: int
 ) -> list[Step]:
-    steps = direct.plan_input_grad(target, out, grad, weight, window, groups)
+    if interleaved.pays(target, out, grad, window, groups):
+        steps = interleaved.plan_input_grad(target, out, grad, weight, window)
+    else:
+        steps = direct.plan_input_grad(target, out, grad, weight, window, groups)
     if depthwise.applies(weight, groups):
         fits, operands = depthwise.fitted(weight, out, grad)
         return choose(fits, depthwise.plan_filter(target, *operands, None, window, is_transposed=True), steps)
