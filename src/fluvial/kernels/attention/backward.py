@@ -235,6 +235,8 @@ class _Workspace:
                 unseeing = kl.maximum(key - lead, 0) * scoring.causal
                 for feature in kl.loop(0, size, tile.width):
                     a, b, place = left.skip(0, unseeing), right.skip(unseeing, feature), out.skip(key, feature)
+                    for row in range(tile.rows):  # with heads side by side, the rows are far apart
+                        place.at(row).prefetch()
                     sums = product_tile(a, b, key, keys, queries - unseeing, tile)
                     rows, columns = kl.minimum(tile.rows, keys - key), kl.minimum(tile.width, size - feature)
                     with kl.when((rows == tile.rows) & (columns == tile.width)):
