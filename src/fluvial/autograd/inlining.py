@@ -15,7 +15,7 @@ from fluvial.core.caches import PlanCache
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call, Primitive
 from fluvial.core.state import state
-from fluvial.core.tensor import Tensor, alias
+from fluvial.core.tensor import Tensor, alias, handle
 from fluvial.primitives.pointwise import Elementwise
 
 Function = Callable[[Sequence[Tensor]], Tensor]
@@ -80,10 +80,11 @@ def inlining(body: Callable[..., Any], name: str) -> Callable[..., Any]:
         if entry is None:
             return body(*args, **kwargs)
         fragment, on_tape, tracked = entry
-        results = fragment.record(recorder, tensors)
+        _, meta, offset, _ = fragment.results[0]
+        result = handle(meta, recorder.record_fragment(fragment, tensors)[0], offset)
         if tracked:
-            record(on_tape, tracked, tensors, results)
-        return results[0]
+            record(on_tape, tracked, tensors, (result,))
+        return result
 
     return inlined
 
@@ -121,12 +122,14 @@ def _entry_for(function: Function, tensors: Sequence[Tensor], rerun: Rerun) -> _
         fragment = Fragment(traced, tensors)
     except Impure:
         return None
-    if not fragment.outputs or not tracked:
-        return _Entry(fragment, None, 0) if fragment.outputs else None
+    result: Any = fragment.results[0]
+    if not fragment.outputs or result.wrappers:
+        return None
+    if not tracked:
+        return _Entry(fragment, None, 0)
     # Anything else would cost time to compute again.
     if not all(isinstance(call.primitive, Elementwise) for call, _, _ in fragment.entries):
         return None
-    result: Any = fragment.results[0]
     return _Entry(fragment, Call(rerun, tuple(x._meta for x in tensors), (function, result.meta)), tracked)
 
 

@@ -93,13 +93,17 @@ class _Shortcut:
 
     def run(self, tensors: list[Tensor]) -> Any:
         """None if only the body can give the tape or the recorder what it needs."""
-        if state.recorder is not None:
-            return self.taped and self._packed(self.taped.run(tensors))
         buffers = []
         for tensor in tensors:
             if tensor._node is not None and state.grad_enabled:
                 return self.taped and self._packed(self.taped.run(tensors))
             buffers.append(tensor._data)
+        if (recorder := state.recorder) is not None:
+            if self.only_call is None or self.numbers or not self.only_call.on_cpu:
+                return self.taped and self._packed(self.taped.run(tensors))
+            (result,) = recorder.record(self.only_call, tensors)
+            result._meta = self.metas[0]
+            return result
         buffers += self.numbers
         if self.only_call is not None:
             result = fresh(self.metas[0])
@@ -120,7 +124,7 @@ class _Shortcut:
 
 
 class _Taped:
-    """A body's calls and views, for a tape or recorder to follow. Tensors are numbered: arguments, numbers, then as made."""
+    """A body's calls and views, for a tape or a recorder. Tensors are numbered: arguments, numbers, then as made."""
 
     __slots__ = ("calls", "numbers", "results")
 
