@@ -67,6 +67,7 @@ OPS = {
     "matrix times vector": "x @ row",
     "linear": "F.linear(x, y, row)",
     "attention": "F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)",
+    "attention with dropout": "F.scaled_dot_product_attention(heads, heads, heads, dropout_p=0.1)",
     "conv2d": "F.conv2d(image, filters, padding=1)",
     "depthwise conv2d": "F.conv2d(image, depthwise, padding=1, groups=len(depthwise))",
     "batch_norm": "F.batch_norm(image, None, None, training=True)",
