@@ -105,7 +105,8 @@ def main() -> None:
     for name in filter(re.compile(only).search, OPS):
         line = f"{name:22}"
         for size in SIDES:
-            theirs, ours = (microseconds(timeit.Timer(OPS[name], globals=scope).timeit) for scope in scopes[size])
+            timers = [timeit.Timer(OPS[name], globals=scope).timeit for scope in scopes[size]]
+            theirs, ours = np.min([list(map(microseconds, timers)) for _ in range(3)], 0)
             speeds[size][name] = theirs / ours
             line += f"{theirs:18.1f}{ours:10.1f}{theirs / ours:7.2f}x"
         print(line, flush=True)

@@ -33,7 +33,7 @@ class RegionPlan:
         self.template = template
         self.backward_programs = PlanCache(32)
         self.used: dict[tuple[int, ...], int] = {}
-        latest = {recorder.values[ref(storage)][0]: n for n, (storage, _) in enumerate(recorder.inputs.values())}
+        latest = {value: number for number, (value, _) in enumerate(recorder.given.values())}
         homes = latest | {value: len(recorder.inputs) + number for number, value in enumerate(outputs)}
         self.visible = len(homes)  # homes that the user can write to
         kept, savers = (template.lows, template.savers) if template else ({}, {})

@@ -67,7 +67,7 @@ def sketch_tape(recorder: Recorder, ends: Sequence[Node], first_order: float) ->
     inside.sort(key=operator.attrgetter("order"))
 
     words: list[Any] = []
-    values = {} if recorder.is_static else recorder.values
+    made = {} if recorder.is_static else recorder.made
     for number, node in enumerate(inside):
         numbers[node] = number
         if node.hooks:
@@ -91,10 +91,10 @@ def sketch_tape(recorder: Recorder, ends: Sequence[Node], first_order: float) ->
             storage, wrapping = piece._storage, None
             if piece._level is not None:
                 piece, wrapping = piece._inner, wrapping_of(piece)
-            known = values.get(ref(piece._storage))
+            known = made.get(ref(piece._storage))
             if storage.version != version or (known is None and piece._meta.device is not CPU):
                 return None
-            value, offset = recorder.locate(piece) if known is None else (known[0], piece._offset - known[1])
+            value, offset = recorder.locate(piece) if known is None else (known[0], piece._offset)
             words += value, offset, piece._meta, wrapping
     return TapeSketch(tuple(words), tuple([numbers[end] for end in ends])), outside
 
@@ -127,7 +127,7 @@ class Template:
         entries = recorder.calls()
         graph = Graph(entries, outputs)
         stored = stored_buffers(graph, fuse(graph))
-        latest = {value for value, _ in recorder.values.values()}
+        latest = {value for value, _ in recorder.given.values()}
         overwritten = {places[0][0] for call, places, _ in entries if call.primitive is copy}
         lost = {value for value in overwritten if value not in graph.nbytes} - latest  # versions of inputs
 

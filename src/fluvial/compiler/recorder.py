@@ -56,8 +56,10 @@ class Recorder:
         # looked up on every run of a compiled function, so it is flat.
         self.log: list[Any] = []
         self.inputs: dict[int, Input] = {}  # by value
-        # Each storage's latest value, and its origin. Weak, since what nobody holds at the end need not be stored.
-        self.values: dict[ref[Storage], tuple[int, int]] = {}
+        # Each storage's latest value, and its origin. Those that have no memory yet are held weakly, since what nobody
+        # holds at the end need not be stored.
+        self.given: dict[Storage, tuple[int, int]] = {}
+        self.made: dict[ref[Storage], tuple[int, int]] = {}
         self.count = 0
         self.stretches: list[Stretch] = []
         self._stretch_starts: list[int] = []
@@ -81,31 +83,43 @@ class Recorder:
             self.flush()
             raise
 
+    def find(self, storage: Storage) -> tuple[int, int] | None:
+        return self.given.get(storage) or self.made.get(ref(storage))
+
     def locate(self, tensor: Tensor) -> tuple[int, int]:
         """The value that a local tensor views, and its offset in that."""
-        value, origin = self.values.get(ref(tensor._storage)) or self._meet(tensor)
-        return value, tensor._offset - origin
-
-    def _meet(self, tensor: Tensor) -> tuple[int, int]:
-        if tensor._data is None:
+        known = self.find(tensor._storage)
+        if known is None:
             data_of(tensor)
-        self.inputs[self.count] = tensor._storage, tensor._offset  # `add_input`, inlined
-        known = self.values[ref(tensor._storage)] = self.count, tensor._offset
-        self.count += 1
-        return known
+            known = self.add_input(tensor._storage, tensor._offset)
+        return known[0], tensor._offset - known[1]
 
     def add_input(self, storage: Storage, origin: int) -> tuple[int, int]:
         self.inputs[self.count] = storage, origin
-        known = self.values[ref(storage)] = self.count, origin
+        known = self.given[storage] = self.count, origin
         self.count += 1
         return known
 
+    def _log_places(self, operands: Sequence[Tensor]) -> None:
+        """`locate`, with its usual cases inlined."""
+        log = self.log
+        for x in operands:
+            storage = x._storage
+            if storage.memory is None and (known := self.made.get(ref(storage))):
+                log += known[0], x._offset
+            elif known := self.given.get(storage):
+                log += known[0], x._offset - known[1]
+            elif storage.memory is None:
+                log += self.locate(x)
+            else:
+                self.inputs[count := self.count] = storage, x._offset
+                self.given[storage] = count, x._offset
+                self.count = count + 1
+                log += count, 0
+
     def record(self, call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
-        log, values = self.log, self.values
-        for x in operands:  # `locate`, inlined
-            value, origin = values.get(ref(x._storage)) or self._meet(x)
-            log += value, x._offset - origin
-        log += call, self.count
+        self._log_places(operands)
+        self.log += call, self.count
         results = []
         for meta in call.results:  # `handle(meta, Storage(None))`, inlined
             tensor = _new(Tensor)
@@ -114,32 +128,31 @@ class Recorder:
             storage.version = tensor._offset = 0
             storage.memory = storage.snapshot = None
             tensor._data = tensor._node = tensor._view = tensor._level = tensor._inner = None
-            values[ref(storage)] = self.count, 0
+            self.made[ref(storage)] = self.count, 0
             self.count += 1
             results.append(tensor)
         return results
 
     def record_fragment(self, fragment: Fragment, operands: Sequence[Tensor]) -> list[Storage]:
         """Returns the storages of its outputs."""
-        log, values = self.log, self.values
-        for x in operands:
-            value, origin = values.get(ref(x._storage)) or self._meet(x)
-            log += value, x._offset - origin
+        self._log_places(operands)
         for storage, start in fragment.constants.values():
-            value, origin = values.get(ref(storage)) or self.add_input(storage, start)
-            log += value, start - origin
-        log += fragment, self.count
+            value, origin = self.given.get(storage) or self.add_input(storage, start)
+            self.log += value, start - origin
+        self.log += fragment, self.count
         storages = []
         for value in fragment.outputs:
             storages.append(storage := Storage(None))
-            values[ref(storage)] = self.count + value, 0
+            self.made[ref(storage)] = self.count + value, 0
         self.count += fragment.count
         return storages
 
     def record_write(self, call: Call, destination: Tensor, source: Tensor) -> None:
         self.log += *self.locate(destination), *self.locate(source), call, self.count
-        key = ref(destination._storage)
-        self.values[key] = self.count, self.values[key][1]
+        if (storage := destination._storage) in self.given:
+            self.given[storage] = self.count, self.given[storage][1]
+        else:
+            self.made[ref(storage)] = self.count, 0
         self.count += 1
 
     def calls(self) -> list[Entry]:
@@ -159,12 +172,12 @@ class Recorder:
 
     def end_stretch(self, returned: Any) -> None:
         first = self._stretch_starts.pop() if self._stretch_starts else 0  # else it began before a flush
-        places = [self.values.get(ref(x._storage)) for x in trees.flatten(returned)[0] if isinstance(x, Tensor)]
+        places = [self.find(x._storage) for x in trees.flatten(returned)[0] if isinstance(x, Tensor)]
         self.stretches.append(Stretch(first, self.count, tuple(place[0] for place in places if place)))
 
     def is_pending(self, storage: Storage) -> bool:
         """Whether `storage` awaits its value, or a write."""
-        known = self.values.get(ref(storage))
+        known = self.find(storage)
         return known is not None and known[0] not in self.inputs
 
     def before_reading(self, tensor: Tensor) -> None:
@@ -173,8 +186,8 @@ class Recorder:
 
     def awaited(self) -> tuple[list[Storage], tuple[int, ...]]:
         """The recorded storages that someone still holds, and their values."""
-        storages = [storage for key in self.values if (storage := key()) is not None and storage.memory is None]
-        return storages, tuple([self.values[ref(storage)][0] for storage in storages])
+        storages = [storage for key in self.made if (storage := key()) is not None]
+        return storages, tuple([self.made[ref(storage)][0] for storage in storages])
 
     def flush(self) -> None:
         """Compute all that is pending, and go on with an empty graph."""

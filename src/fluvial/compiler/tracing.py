@@ -63,7 +63,7 @@ class TraceRecorder(Recorder):
             piece = piece_of(tensor)
             if id(tensor) in self.numbers or piece._level is not None or piece._meta.device is not CPU:
                 continue
-            known = self.values.get(ref(piece._storage))
+            known = self.find(piece._storage)
             # Handles made during the recording have no data, even if their storage has.
             is_from_outside = known is None or (piece._data is not None and id(piece) not in self.numbers)
             if is_from_outside and isinstance(piece._storage.memory, np.ndarray):

@@ -20,7 +20,7 @@ from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 
 _PYTORCH_STATE_BYTES = 5056
-_KEY = struct.Struct("=QQ")
+_KEY, _INT64 = struct.Struct("=QQ"), np.dtype(np.int64)
 _lock = threading.Lock()
 _epochs = itertools.count()
 
@@ -71,8 +71,8 @@ class Generator:
     def _next_key(self) -> np.ndarray:
         """The seed and the number of a new draw."""
         with _lock:
-            self._draws += 1
-            return np.frombuffer(_KEY.pack(self._seed, self._draws - 1), np.int64)
+            self._draws = (number := self._draws) + 1
+        return np.frombuffer(_KEY.pack(self._seed, number), _INT64)
 
 
 default_generator = Generator()

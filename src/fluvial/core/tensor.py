@@ -6,6 +6,7 @@ that it is made from.
 
 from __future__ import annotations
 
+import functools
 import numbers
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
@@ -187,7 +188,12 @@ def alias(source: Tensor, node: Node | None = None, into: Tensor | None = None) 
 
 def blank(shape: tuple[int, ...], device: Device = CPU) -> Tensor:
     """A tensor that has only a shape and a device, for primitives that make their result "like" an operand."""
-    return handle(meta_of(shape, dtypes.bool, device, (0,) * len(shape)), Storage(0))
+    return handle(_blank_meta(shape, device), Storage(0))
+
+
+@functools.lru_cache(maxsize=256)
+def _blank_meta(shape: tuple[int, ...], device: Device) -> Meta:
+    return meta_of(shape, dtypes.bool, device, (0,) * len(shape))
 
 
 def as_operand(value: Any) -> Tensor | None:
