@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from fluvial.core.state import state
 
 if TYPE_CHECKING:
+    from fluvial.core.meta import Meta
     from fluvial.core.primitive import Call
     from fluvial.core.tensor import Tensor
 
@@ -68,6 +69,10 @@ class Level:
         """A plain tensor that every rank has, made fit to be an operand beside `tensor` of this level."""
         return constant_beside(constant, tensor._inner)
 
+    def split_like(self, whole: Tensor, like: Meta, dim: int) -> Tensor:
+        """The broadcast tensor `whole`, with `dim` split as it is in the global tensor `like`."""
+        raise NotImplementedError
+
     def vary_stream(self, stream: Tensor) -> Tensor:
         """The number of the random stream that an op draws from inside this transform."""
         return stream
@@ -76,6 +81,16 @@ class Level:
 def constant_beside(constant: Tensor, tensor: Tensor) -> Tensor:
     """`constant`, which was made from Python data, as a global tensor if `tensor` is one."""
     return constant if tensor._level is None else tensor._level.spread_like(constant, tensor)
+
+
+def split_like(whole: Tensor, like: Meta, dim: int) -> Tensor:
+    """`Level.split_like`, under any transforms. Local tensors stay as they are."""
+    inner = whole
+    while like.layout is not None and inner._level is not None:
+        if not inner._level.depth:
+            return inner._level.split_like(whole, like, dim)
+        inner = inner._inner
+    return whole
 
 
 def deeper(a: Level | None, b: Level | None) -> Level | None:

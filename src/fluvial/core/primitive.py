@@ -25,16 +25,18 @@ class Labels(NamedTuple):
     """A name for each dimension of each operand and result, as in einsum. None marks one that must stay whole.
 
     The op can run on matching pieces of all the dimensions that share a label. If the results lack that label, it has
-    to be among `summed`, and the pieces' results then add up to the whole.
+    to be among `summed`, and the pieces' results then add up to the whole; or among `folded`, and the op's `fold`
+    combines them.
     """
 
     operands: Sequence[Sequence[Label]]
     results: Sequence[Sequence[Label]]
     summed: Sequence[Label] = ()
+    folded: Sequence[Label] = ()
 
 
 class Piece(NamedTuple):
-    """Where one rank's part of a result lies within the whole."""
+    """Where one rank's part of a tensor lies within the whole."""
 
     start: tuple[int, ...]
     shape: tuple[int, ...]
@@ -102,9 +104,20 @@ class Primitive:
         whole = [x if is_batched else x.expand(size, *x.shape) for x, is_batched in zip(operands, batched)]
         return self(*whole, attributes=call.attributes)
 
-    def on_pieces(self, call: Call, operands: Sequence[Tensor], results: Sequence[Piece]) -> Any:
-        """Run on one rank's pieces of global operands. Ops whose attributes hold sizes or positions adjust them."""
+    def on_pieces(self, call: Call, operands: Sequence[Tensor], pieces: Sequence[Piece]) -> Any:
+        """Run on one rank's pieces of global operands. `pieces` tells where those lie, and then where the results do.
+
+        Ops whose attributes hold sizes or positions adjust them.
+        """
         return self(*operands, attributes=call.attributes)
+
+    def fold(self, stacked: Tensor) -> Tensor:
+        """Combine the ranks' results, which are stacked along a new first dimension."""
+        raise NotImplementedError
+
+    def multiplications(self, call: Call) -> int:
+        """For an op that does far more arithmetic than it has elements, how much. Automatic layouts share it out."""
+        return 0
 
     def call(self, key: tuple[Any, ...]) -> Call:
         """`key` is the attributes, followed by each operand's meta."""

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fluvial.compiler.recorder import Recorder
     from fluvial.core.device import device as Device
     from fluvial.core.level import Level
+    from fluvial.distributed.advice import Advisor
     from fluvial.ir.dtypes import dtype as DType
 
 
@@ -27,6 +28,9 @@ class _State(threading.local):
     outer_devices: tuple[Device | None, ...] = ()  # to go back to, as `with device` blocks end
     asks_subclasses: bool = True  # whether ops go to their arguments' `__torch_function__`
     loss_scale: Callable[[], float] | None = None  # in a graph, what `backward` multiplies its gradients by
+    defers_reduction: bool = False  # under `no_sync`, where `backward` leaves gradients as each rank's own sums
+    postponed: list[Any] | None = None  # in a pipeline's forward pass, where `backward` only leaves its arguments here
+    advisor: Advisor | None = None  # of the layouts of global tensors
     transforms: tuple[Level, ...] = ()  # outermost first
 
 

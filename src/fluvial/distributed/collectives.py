@@ -11,12 +11,14 @@ from fluvial.backends.cpu import CpuBackend
 from fluvial.core.meta import Meta, meta_of
 from fluvial.core.primitive import Primitive
 from fluvial.core.state import state
+from fluvial.core.tensor import Tensor, blank, operand
 from fluvial.distributed import transport
 from fluvial.distributed.env import get_world_size
-from fluvial.distributed.transport import Ranks
+from fluvial.distributed.job import Ranks
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ir.steps import HostCall, Operand, Step
+from fluvial.primitives.creation import CONTIGUOUS, full_like
 
 Shape = tuple[int, ...]
 NOTHING = meta_of((0,), dtypes.uint8)
@@ -74,6 +76,10 @@ all_reduce, reduce_scatter = Collective(transport.all_reduce), Collective(transp
 all_gather, all_to_all = Collective(transport.all_gather), Collective(transport.all_to_all)
 broadcast_first = Collective(transport.broadcast)
 send, receive, nothing = Send(), Receive(), Nothing()
+
+
+def zeros(shape: Shape, dtype: DType) -> Tensor:
+    return full_like(blank(shape), operand(0), attributes=(dtype, CONTIGUOUS))
 
 
 def facts_of_all_ranks(facts: np.ndarray) -> np.ndarray:

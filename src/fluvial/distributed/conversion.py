@@ -2,39 +2,41 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from fluvial.core.device import CPU
 from fluvial.core.errors import error
-from fluvial.core.meta import MAX_DIMS, Meta
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, blank, method, tensor_argument, wrapper
-from fluvial.distributed.collectives import Shape, facts_of_all_ranks, nothing
+from fluvial.distributed.collectives import nothing
 from fluvial.distributed.crossing import assemble, take_piece
-from fluvial.distributed.env import get_world_size
 from fluvial.distributed.layout import Layout, MeshSbp, global_meta, layout_of, shifted
+from fluvial.distributed.pieces import compared_pieces, whole_shape
 from fluvial.distributed.placements import placement as Placement
 from fluvial.distributed.relayout import in_layout
 from fluvial.distributed.sbp import broadcast, partial_sum
 from fluvial.distributed.sbp import sbp as Sbp
 from fluvial.distributed.sharding import replicated, sharding
-from fluvial.ir import dtypes
-
-_DTYPES = list(dtypes.BY_NAME.values())
 
 
-def _checked_sbp(given: Sbp | Sequence[Sbp], ndim: int, role: str = "sbp") -> MeshSbp:
+def _listed_sbp(given: Sbp | Sequence[Sbp], placement: Placement, role: str = "sbp") -> MeshSbp:
     entries = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not all(isinstance(entry, Sbp) for entry in entries):
         raise error(TypeError, f"`{role}` must be split(dim), broadcast or partial_sum of fluvial.sbp, not {given!r}.")
-    if len(entries) != 1:
-        raise error(RuntimeError, f"`{role}` needs one entry for each axis of the 1-D placement, but got {given!r}.")
-    if entries[0]._dim is not None and entries[0]._dim >= ndim:
-        raise error(RuntimeError, f"`{role}` is {entries[0]}, but the tensor has {ndim} dimensions.")
+    if len(entries) != len(placement._mesh):
+        raise error(
+            RuntimeError,
+            f"`{role}` needs one entry for each axis of the {len(placement._mesh)}-D placement, but got {given!r}.",
+        )
+    return entries
+
+
+def _checked_sbp(given: Sbp | Sequence[Sbp], placement: Placement, ndim: int, role: str = "sbp") -> MeshSbp:
+    entries = _listed_sbp(given, placement, role)
+    for entry in entries:
+        if entry._dim is not None and entry._dim >= ndim:
+            raise error(RuntimeError, f"`{role}` is {entry}, but the tensor has {ndim} dimensions.")
     return shifted(entries, -ndim)
 
 
@@ -44,10 +46,15 @@ def _checked_placement(given: Any) -> Placement:
     return given
 
 
-def _checked_layout(placement: Any, sbp: Any, ndim: int) -> Layout:
+def _check_both_given(placement: Any, sbp: Any) -> None:
     if placement is None or sbp is None:
         raise error(ValueError, f"a new global tensor needs both `placement` and `sbp`, but got {placement}, {sbp}.")
-    return Layout(_checked_placement(placement), _checked_sbp(sbp, ndim))
+    _checked_placement(placement)
+
+
+def _checked_layout(placement: Any, sbp: Any, ndim: int) -> Layout:
+    _check_both_given(placement, sbp)
+    return Layout(placement, _checked_sbp(sbp, placement, ndim))
 
 
 @method
@@ -76,45 +83,29 @@ def to_global(
             raise error(ValueError, "`grad_sbp` is for global tensors. The gradient of a local one is local.")
         if meta.device is not CPU:
             raise error(RuntimeError, f"a tensor on the {meta.device} device has no data for a global tensor.")
-        layout = _checked_layout(placement, sbp, meta.ndim)
-        whole = _whole_shape(meta, layout, compare=check_meta is not False)
-        return assemble(input, attributes=(layout, whole, meta.shape))
+        return _assembled(input, placement, sbp, compare=check_meta is not False)
     current = layout_of(input)
-    layout = Layout(
-        current.placement if placement is None else _checked_placement(placement),
-        current.sbp if sbp is None else _checked_sbp(sbp, meta.ndim),
-    )
+    placement = current.placement if placement is None else _checked_placement(placement)
+    fits_mesh = len(placement._mesh) == len(current.sbp)
+    if sbp is None and not fits_mesh:
+        raise error(RuntimeError, f"{placement} has other axes than {current.placement}, so pass an `sbp` for it.")
+    wanted = None if sbp is None else _checked_sbp(sbp, placement, meta.ndim)
+    backward = None if grad_sbp is None else _checked_sbp(grad_sbp, current.placement, meta.ndim, "grad_sbp")
+    if fits_mesh and state.advisor is not None and state.advisor.overrides_pins:
+        wanted = backward = None
+    layout = current._replace(placement=placement).with_sbp(*wanted or current.sbp)
     if check_meta:
-        _shapes_of_all_ranks(meta, layout)
-    return in_layout(input, layout, None if grad_sbp is None else _checked_sbp(grad_sbp, meta.ndim, "grad_sbp"), copy)
+        compared_pieces(input, placement, layout.sbp)
+    return in_layout(input, layout, backward, copy, is_pinned=wanted is not None)
 
 
-def _shapes_of_all_ranks(meta: Meta, layout: Layout) -> list[Shape]:
-    """In the order of the placement. Raises on every rank unless they agree on the layout and the dtype."""
-    if state.recorder is not None and get_world_size() > 1:
-        state.recorder.forbid_replay()  # no rank can tell alone whether another's shape has changed
-    facts = np.zeros(3 + MAX_DIMS, np.int64)
-    facts[: 3 + meta.ndim] = zlib.crc32(repr(layout).encode()), _DTYPES.index(meta.dtype), meta.ndim, *meta.shape
-    every = facts_of_all_ranks(facts).tolist()
-    if len({row[0] for row in every}) > 1:
-        raise error(RuntimeError, "the ranks passed different values for `placement` or `sbp`. Pass the same on all.")
-    if len(found := {_DTYPES[row[1]] for row in every}) > 1:
-        raise error(RuntimeError, f"the ranks' tensors have different dtypes: {sorted(map(str, found))}. Use `to`.")
-    return [tuple(every[rank][3 : 3 + every[rank][2]]) for rank in layout.placement._ranks]
-
-
-def _whole_shape(local: Meta, layout: Layout, compare: bool) -> Shape:
-    shapes = _shapes_of_all_ranks(local, layout) if compare else [local.shape] * len(layout.placement._ranks)
-    whole, dim = list(shapes[0]), layout.sbp[0]._dim
-    if dim is not None and all(len(shape) == len(whole) for shape in shapes):
-        whole[dim] = sum(shape[dim] for shape in shapes)
-    if shapes != [layout.piece(whole, index).shape for index in range(len(shapes))]:
-        raise error(
-            RuntimeError,
-            f"tensors of shapes {list(map(list, shapes))} are not the pieces of a {shifted(layout.sbp, len(whole))[0]}"
-            " tensor. They must be equal, except that along a split the first ranks may have one more than the rest.",
-        )
-    return tuple(whole)
+def _assembled(piece: Tensor, placement: Any, sbp: Any, compare: bool) -> Tensor:
+    _check_both_given(placement, sbp)
+    shapes = [piece._meta.shape] * len(placement._ranks)
+    if compare:
+        piece, shapes = compared_pieces(piece, placement, _listed_sbp(sbp, placement))
+    layout = _checked_layout(placement, sbp, len(shapes[0]))
+    return assemble(piece, attributes=(layout, whole_shape(shapes, layout), piece._meta.shape))
 
 
 @method
@@ -168,8 +159,7 @@ for _attribute in is_global, is_local, placement, sbp:
 def global_blank(shape: Sequence[int], placement: Any, sbp: Any) -> Tensor:
     """`blank`, as a global tensor. A partial sum starts out broadcast."""
     meta = blank(tuple(shape))._meta
-    layout = _checked_layout(placement, sbp, meta.ndim)
-    layout = layout.with_sbp(*(broadcast if one == partial_sum else one for one in layout.sbp))
+    layout = _checked_layout(placement, sbp, meta.ndim).replacing(partial_sum, broadcast)
     index = layout.placement._index
     piece = nothing() if index is None else blank(layout.piece(shape, index).shape)
     return wrapper(sharding, meta.with_layout(layout), piece)

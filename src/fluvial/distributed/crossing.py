@@ -13,8 +13,7 @@ from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call, Primitive
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, wrapper
-from fluvial.distributed.boxing import zeros
-from fluvial.distributed.collectives import Shape, broadcast_first, nothing
+from fluvial.distributed.collectives import Shape, broadcast_first, nothing, zeros
 from fluvial.distributed.layout import Layout
 from fluvial.distributed.relayout import Conversion, in_layout
 from fluvial.distributed.sbp import broadcast, partial_sum
@@ -43,10 +42,10 @@ class Assemble(Primitive):
         (x,), layout = operands, attributes[0]
         if refresh(x)._level is not None:
             return apply(self, x, attributes=attributes)
-        call, ranks = self.call((attributes, x._meta)), layout.placement._ranks
+        call = self.call((attributes, x._meta))
         if layout.placement._index is None:
             piece = nothing()
-        elif layout.sbp == (broadcast,) and len(ranks) > 1:
+        elif len(ranks := layout.placement._group(layout.axes_of(broadcast))) > 1:
             piece = broadcast_first(x.detach(), attributes=(ranks, (), x._meta.shape))
         else:
             piece = copy_of(x.detach(), order=CONTIGUOUS)
@@ -58,8 +57,8 @@ class Assemble(Primitive):
         return result
 
     def vjp_x(self, grad: Tensor, layout: Layout, whole: Shape, local: Shape) -> Tensor:
-        if layout.sbp == (broadcast,):
-            grad = in_layout(grad, layout)
+        if broadcast in layout.sbp:
+            grad = in_layout(grad, layout.replacing(partial_sum, broadcast))
         return take_piece(in_layout(grad, _dual(layout)), attributes=(_dual(layout), whole, local))
 
 

@@ -10,10 +10,20 @@ from fluvial.core.errors import error
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Piece
 from fluvial.core.tensor import Tensor
+from fluvial.distributed.placements import Mesh, coordinates
 from fluvial.distributed.placements import placement as Placement
+from fluvial.distributed.sbp import broadcast
 from fluvial.distributed.sbp import sbp as Sbp
 
 MeshSbp: TypeAlias = tuple[Sbp, ...]  # one for each axis of the mesh
+
+
+class Zero(NamedTuple):
+    """How ZeRO shares out a parameter's state: by `sbp`, along an `axis` on which the model takes it for broadcast."""
+
+    stage: int
+    axis: int
+    sbp: Sbp
 
 
 class Layout(NamedTuple):
@@ -21,23 +31,62 @@ class Layout(NamedTuple):
 
     placement: Placement
     sbp: MeshSbp
+    zero: Zero | None = None
+
+    @staticmethod
+    def whole_on(placement: Placement) -> Layout:
+        return Layout(placement, (broadcast,) * len(placement._mesh))
 
     def with_sbp(self, *sbp: Sbp) -> Layout:
-        return Layout(self.placement, sbp)
+        return self if sbp == self.sbp else Layout(self.placement, sbp)
+
+    def along(self, axis: int, sbp: Sbp) -> Layout:
+        return self.with_sbp(*self.sbp[:axis], sbp, *self.sbp[axis + 1 :])
+
+    def replacing(self, old: Sbp, new: Sbp) -> Layout:
+        return self.with_sbp(*(new if sbp == old else sbp for sbp in self.sbp))
+
+    def axes_of(self, sbp: Sbp) -> tuple[int, ...]:
+        return tuple([axis for axis, own in enumerate(self.sbp) if own == sbp])
 
     def piece(self, shape: Sequence[int], index: int) -> Piece:
         """The part that the placement's rank number `index` holds."""
-        (sbp,) = self.sbp
-        start, sizes = [0] * len(shape), list(shape)
-        if sbp._dim is not None:
-            start[sbp._dim], sizes[sbp._dim] = shares(shape[sbp._dim], len(self.placement._ranks))[index]
-        return Piece(tuple(start), tuple(sizes))
+        return piece_at(self.placement._mesh, self.sbp, shape, index)
+
+    @property
+    def is_stored_split(self) -> bool:
+        """Whether one of its splits only saves memory, and should not spread to what is computed from it."""
+        return self.zero is not None and self.zero.stage == 3
+
+    @property
+    def of_gradient(self) -> Layout:
+        """For a leaf in this layout, that of its `grad`, and of an optimizer's state for it."""
+        return self if self.zero is None or self.is_stored_split else self.along(self.zero.axis, self.zero.sbp)
 
 
-def shares(size: int, count: int) -> list[tuple[int, int]]:
-    """The start and length of each of `count` parts, of which the first ones may be one longer."""
-    length, extra = divmod(size, count)
-    return [(index * length + min(index, extra), length + (index < extra)) for index in range(count)]
+def piece_at(mesh: Mesh, sbp: MeshSbp, shape: Sequence[int], index: int) -> Piece:
+    """Each axis of the mesh splits what the axes before it have left. The first parts may be one longer."""
+    start, sizes = [0] * len(shape), list(shape)
+    for one, count, at in zip(sbp, mesh, coordinates(mesh, index)):
+        if one._dim is not None:
+            length, extra = divmod(sizes[one._dim], count)
+            start[one._dim] += at * length + min(at, extra)
+            sizes[one._dim] = length + (at < extra)
+    return Piece(tuple(start), tuple(sizes))
+
+
+def overlap(a: Piece, b: Piece) -> Piece:
+    start = tuple(map(max, a.start, b.start))
+    stops = [min(i + m, j + n) for i, m, j, n in zip(*a, *b)]
+    return Piece(start, tuple(max(stop - first, 0) for first, stop in zip(start, stops)))
+
+
+def part_of(piece: Tensor, held: Piece, wanted: Piece) -> Tensor:
+    """A view of `piece`, which is the part `held` of a tensor, on the part `wanted`."""
+    for dim, (origin, start, length) in enumerate(zip(held.start, *wanted)):
+        if length != held.shape[dim]:
+            piece = piece.narrow(dim, start - origin, length)
+    return piece
 
 
 def split_from_back(dim: int) -> Sbp:

@@ -12,7 +12,8 @@ import sys
 import threading
 import traceback
 
-from fluvial.distributed import env, transport
+from fluvial.distributed import env
+from fluvial.distributed.job import job as connection
 
 # If the others are failing too, they get this long to say why.
 _GRACE_SECONDS = 1.0
@@ -75,7 +76,7 @@ def main() -> None:
     launcher = _join_launcher(sys.argv.pop(1))
     places = {"RANK": env.get_rank(), "LOCAL_RANK": env.get_local_rank(), "WORLD_SIZE": env.get_world_size()}
     os.environ.update({name: str(value) for name, value in places.items()})
-    job = transport.job()
+    job = connection()
     job.control.Barrier()
     _unlink_shared_memory()
     status = _exit_status() % 256

@@ -176,7 +176,7 @@ def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
     """`tensor`, with this tensor's dtype and device. From a global tensor it is broadcast on the same placement."""
     options["dtype"] = options.get("dtype") or input.dtype
     if options.get("placement") is None and options.get("device") is None and input.is_global:
-        options["placement"], options["sbp"] = input.placement, options.get("sbp") or broadcast
+        options["placement"], options["sbp"] = input.placement, options.get("sbp") or [broadcast] * len(input.sbp)
     elif options.get("placement") is None:
         options["device"] = options.get("device") or input.device
     return tensor(data, **options)

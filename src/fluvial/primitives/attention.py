@@ -41,6 +41,10 @@ class _SplitByBatch(Primitive):
     def labels(self, call: Call) -> Labels:
         return labels_except(call, -2, -1)
 
+    def multiplications(self, call: Call) -> int:
+        """Two products forward, and five for the three gradients. The third operand has a row for each key."""
+        return (2 if len(call.results) < 3 else 5) * call.operands[0].numel * call.operands[2].shape[-2]
+
 
 class Attention(_SplitByBatch):
     """`softmax(scores) @ v`, and each row's log-sum-exp. All operands have one batch shape; the mask is optional."""

@@ -56,7 +56,7 @@ class ViewAsComplex(ViewPrimitive):
         dims = range(call.result.ndim)
         return Labels([[*dims, None]], [dims])
 
-    def on_pieces(self, call: Call, operands: Sequence[Tensor], results: Sequence[Piece]) -> Any:
+    def on_pieces(self, call: Call, operands: Sequence[Tensor], pieces: Sequence[Piece]) -> Any:
         return self(operands[0].contiguous())
 
     def vjp_x(self, grad: Tensor) -> Tensor:

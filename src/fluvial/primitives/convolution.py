@@ -6,6 +6,7 @@ derivatives of each are the other two.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +41,10 @@ class _Trilinear(Primitive):
         summed = [label for label in first if label is not None and label not in result]
         bias: list[Label] = [outputs]
         return Labels([first, second, bias][: len(call.operands)], [result], summed)
+
+    def multiplications(self, call: Call) -> int:
+        metas = dict(zip(self.roles, (*call.operands[:2], call.result)))
+        return metas["y"].numel * math.prod(metas["w"].shape[1:])
 
     def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:
         window, groups, spatial = call.attributes

@@ -97,8 +97,8 @@ class Positions(Elementwise):
     def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:
         return self(operands[0], attributes=((0, *call.named["weights"]),))
 
-    def on_pieces(self, call: Call, operands: Sequence[Tensor], results: Sequence[Piece]) -> Any:
-        first = sum(index * weight for index, weight in zip(results[0].start, call.named["weights"]))
+    def on_pieces(self, call: Call, operands: Sequence[Tensor], pieces: Sequence[Piece]) -> Any:
+        first = sum(index * weight for index, weight in zip(pieces[-1].start, call.named["weights"]))
         return self(*operands, attributes=call.attributes) + first
 
 
@@ -116,8 +116,8 @@ class Blank(Primitive):
     def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:
         return self(operands[0], attributes=((size, *call.result.shape),))
 
-    def on_pieces(self, call: Call, operands: Sequence[Tensor], results: Sequence[Piece]) -> Any:
-        return blank(results[0].shape, call.result.device)
+    def on_pieces(self, call: Call, operands: Sequence[Tensor], pieces: Sequence[Piece]) -> Any:
+        return blank(pieces[-1].shape, call.result.device)
 
 
 def _uniform32(seed: Value, stream: Value, position: Value) -> Value:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +13,17 @@ from fluvial.backends.executable import link
 from fluvial.core.device import backend_of
 from fluvial.core.errors import error
 from fluvial.core.host import read, share_array
-from fluvial.core.level import constant_beside
+from fluvial.core.level import constant_beside, split_like
 from fluvial.core.meta import Meta, broadcast_shapes
-from fluvial.core.primitive import Call, Labels, Primitive, label_of
-from fluvial.core.tensor import Tensor, operand
+from fluvial.core.primitive import Call, Labels, Piece, Primitive, label_of
+from fluvial.core.tensor import Tensor, blank, operand
 from fluvial.ir import dtypes
 from fluvial.ir import language as kl
 from fluvial.ir.nest import Formula, Require
 from fluvial.ir.steps import Operand, Step
-from fluvial.primitives.creation import blank_like, full_like
+from fluvial.primitives.creation import blank_like, copy_of, full_like
 from fluvial.primitives.joining import labels_except
+from fluvial.primitives.logic import choose
 from fluvial.primitives.loop import Body
 from fluvial.primitives.mutation import can_write_directly, write
 from fluvial.primitives.pointwise import Elementwise
@@ -31,11 +33,27 @@ def _out_of_range(kind: type[Exception], size: int, index: int) -> Exception:
     return error(kind, f"index {index} is out of bounds for a dimension of size {size}.")
 
 
-def _labels(call: Call, indexed: Meta) -> tuple[list[int | None], list[int | str]]:
+def _labels(call: Call, indexed: Meta) -> tuple[list[int | str], list[int | str]]:
     """The labels of the tensor that is indexed, and of the index."""
     dim = call.named["dim"]
     every = range(-indexed.ndim, 0)
-    return [None if own == dim else own for own in every], ["index" if own == dim else own for own in every]
+    return ["table" if own == dim else own for own in every], ["index" if own == dim else own for own in every]
+
+
+def _own_entries(call: Call, index: Tensor, held: Piece) -> tuple[Tensor, Tensor]:
+    """For a rank that holds a part of the indexed dimension: indices into that part, and which of them are meant."""
+    dim, shape = call.named["dim"], index.shape
+    for repeated in range(index.ndim):
+        if not index.stride(repeated) and shape[repeated] > 1:
+            index = index.narrow(repeated, 0, 1)
+    index = checked(index, call.operands[0].shape[dim], fault=call.named["fault"]) - held.start[dim]
+    is_own = (index >= 0) & (index < held.shape[dim])
+    return choose(is_own, index, 0).expand(shape), is_own
+
+
+def _neutral(like: Tensor) -> Tensor:
+    """Adding it changes nothing, not even the sign of a zero."""
+    return full_like(blank(()), operand(-0.0), attributes=(like.dtype, None))
 
 
 class Gather(Primitive):
@@ -56,10 +74,18 @@ class Gather(Primitive):
 
     def labels(self, call: Call) -> Labels:
         table, index = _labels(call, call.result)
-        return Labels([table, index], [index])
+        return Labels([table, index], [index], summed=("table",))
+
+    def on_pieces(self, call: Call, operands: Sequence[Tensor], pieces: Sequence[Piece]) -> Any:
+        (x, index), dim = operands, call.named["dim"]
+        if x.shape[dim] == call.operands[0].shape[dim]:
+            return self(x, index, attributes=call.attributes)
+        index, is_own = _own_entries(call, index, pieces[0])
+        found = self(x, index, attributes=call.attributes) if x.shape[dim] else _neutral(x).expand(index.shape)
+        return choose(is_own, found, _neutral(x))
 
     def vjp_x(self, grad: Tensor, index: Tensor, call: Call) -> Tensor:
-        return scattered(grad, index, call.named["dim"], call.operands[0].shape)
+        return scattered(grad, index, call.named["dim"], call.operands[0].shape, like=call.operands[0])
 
 
 class Scatter(Primitive):
@@ -104,6 +130,15 @@ class ScatterAdd(Scatter):
     def labels(self, call: Call) -> Labels:
         table, index = _labels(call, call.result)
         return Labels([table, index, index], [table], summed=("index",))
+
+    def on_pieces(self, call: Call, operands: Sequence[Tensor], pieces: Sequence[Piece]) -> Any:
+        (x, index, source), dim = operands, call.named["dim"]
+        if x.shape[dim] != call.operands[0].shape[dim]:
+            index, is_own = _own_entries(call, index, pieces[0])
+            source = choose(is_own, source, _neutral(source))
+            if not x.shape[dim]:
+                return copy_of(x)
+        return self(x, index, source, attributes=call.attributes)
 
     def vjp_x(self, grad: Tensor) -> Tensor:  # type: ignore[override]
         return grad
@@ -203,7 +238,8 @@ def scatter_into(primitive: Scatter, x: Tensor, index: Tensor, source: Tensor, d
     x._storage.version += 1
 
 
-def scattered(source: Tensor, index: Tensor, dim: int, shape: tuple[int, ...]) -> Tensor:
-    """Zeros of `shape`, with `source` added at `index`."""
+def scattered(source: Tensor, index: Tensor, dim: int, shape: tuple[int, ...], like: Meta | None = None) -> Tensor:
+    """Zeros of `shape`, with `source` added at `index`. If `like` has `dim` split over ranks, so has the result."""
     zero = full_like(blank_like(source, attributes=((),)), operand(0), attributes=(source.dtype, None))
-    return scatter_add(zero.expand(shape), index, source, attributes=(dim, IndexError))
+    zeros = zero.expand(shape) if like is None else split_like(zero.expand(shape), like, dim)
+    return scatter_add(zeros, index, source, attributes=(dim, IndexError))

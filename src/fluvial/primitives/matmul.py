@@ -66,6 +66,9 @@ class MatMul(Primitive):
         a, b, *bias = (broadcast_labels(shape, meta) for meta in call.operands)
         return Labels([[*a[:-2], rows, "k"], [*b[:-2], "k", columns], *bias], [range(len(shape))], summed=("k",))
 
+    def multiplications(self, call: Call) -> int:
+        return call.result.numel * call.operands[0].shape[-1]
+
     def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:
         a, b, *bias = aligned(operands, batched, call.result.ndim)
         if call.operands[0].shape[-1] == 1 and not bias:  # per-example gradients: as a product of elements, it fuses
@@ -107,6 +110,9 @@ class Linear(Primitive):
         *rows, columns = range(len(shape))
         bias = [broadcast_labels(shape, meta) for meta in call.operands[2:]]
         return Labels([[*rows, "k"], [columns, "k"], *bias], [range(len(shape))], summed=("k",))
+
+    def multiplications(self, call: Call) -> int:
+        return matmul.multiplications(call)
 
     def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:
         if not any(batched[1:]):

@@ -111,6 +111,12 @@ class Extremum(Reduction):
             raise error(RuntimeError, f"{x.dtype} has no order. Take `abs` first.")
         return super().infer(x, dims=dims, keepdim=keepdim, dtype=dtype)
 
+    def labels(self, call: Call) -> Labels:
+        return super().labels(call)._replace(folded=call.named["dims"])
+
+    def fold(self, stacked: Tensor) -> Tensor:
+        return self(stacked, attributes=((-stacked.ndim,), False, stacked.dtype))
+
     def vjp_x(self, grad: Tensor, x: Tensor, out: Tensor, dims: tuple[int, ...], call: Call) -> Tensor:
         is_extreme = (x == with_dims_kept(out, call)) | (x != x)
         ties = sum_over(is_extreme, dims, keepdim=True, dtype=dtypes.widened(grad.dtype))

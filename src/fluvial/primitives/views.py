@@ -99,8 +99,8 @@ class Reshape(ViewPrimitive):
     def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:
         return operands[0].view(size, *call.result.shape)
 
-    def on_pieces(self, call: Call, operands: Sequence[Tensor], results: Sequence[Piece]) -> Any:
-        return operands[0].reshape(results[0].shape)
+    def on_pieces(self, call: Call, operands: Sequence[Tensor], pieces: Sequence[Piece]) -> Any:
+        return operands[0].reshape(pieces[-1].shape)
 
     def vjp_x(self, grad: Tensor, call: Call) -> Tensor:
         return grad.reshape(call.operands[0].shape)
@@ -122,8 +122,8 @@ class Expand(ViewPrimitive):
         padding = [1] * (call.result.ndim - call.operands[0].ndim)
         return operands[0].view(size, *padding, *call.operands[0].shape).expand(size, *call.result.shape)
 
-    def on_pieces(self, call: Call, operands: Sequence[Tensor], results: Sequence[Piece]) -> Any:
-        return operands[0].expand(results[0].shape)
+    def on_pieces(self, call: Call, operands: Sequence[Tensor], pieces: Sequence[Piece]) -> Any:
+        return operands[0].expand(pieces[-1].shape)
 
     def vjp_x(self, grad: Tensor) -> Tensor:
         return grad

@@ -12,6 +12,7 @@ ALL = flow.placement.all("cpu")
 FIRST, LAST = flow.placement("cpu", [0]), flow.placement("cpu", [WORLD - 1])
 REVERSED = flow.placement("cpu", range(WORLD)[::-1])
 ALL_BUT_FIRST = flow.placement("cpu", range(1, WORLD) or [0])
+GRID = flow.placement("cpu", np.reshape(range(WORLD), (-1, 2 if WORLD % 2 == 0 else WORLD)))
 COMPILERS = {"eager": lambda f: f, "compiled": flow.compile, "static": lambda f: flow.compile(f, static=True)}
 
 
@@ -20,12 +21,14 @@ def sample(*shape, seed=0):
 
 
 def spread(whole, sbp, placement=ALL):
-    """A global leaf. A partial sum of finite floats has a share on each of two ranks."""
-    whole = flow.tensor(whole)
-    if sbp == P and len(placement.ranks) > 1 and whole.is_floating_point() and whole.isfinite().all():
-        share = whole / 2 if RANK in placement.ranks[-2:] else flow.zeros_like(whole)
-        return share.to_global(placement, P)
-    return flow.tensor(whole, placement=placement, sbp=sbp)
+    """A global leaf. A partial sum of finite floats has a share on each of two ranks along its axis."""
+    whole, sbp = flow.tensor(whole), list(sbp) if isinstance(sbp, list | tuple) else [sbp]
+    if P not in sbp or not whole.is_floating_point() or not whole.isfinite().all():
+        return flow.tensor(whole, placement=placement, sbp=sbp)
+    for place in np.argwhere(placement.ranks == RANK):
+        for one, count, at in zip(sbp, placement.ranks.shape, place):
+            whole = whole if one != P or count == 1 else whole / 2 if at >= count - 2 else flow.zeros_like(whole)
+    return whole.to_global(placement, [one if one == P else B for one in sbp]).to_global(sbp=sbp)
 
 
 def assert_close(tensor, expected):
@@ -33,8 +36,17 @@ def assert_close(tensor, expected):
 
 
 @contextlib.contextmanager
-def counting():
+def counting(totals=transport.traffic):
     """Gives a Counter, which on exit holds the communication of this rank within the block."""
-    before, made = transport.traffic.copy(), Counter()
+    before, made = totals.copy(), Counter()
     yield made
-    made.update(transport.traffic - before)
+    made.update(totals - before)
+
+
+def bytes_sent():
+    return counting(transport.bytes_sent)
+
+
+def held_bytes(tensors):
+    """The memory behind this rank's pieces, which for a view is more than they show."""
+    return sum((x.detach().to_local() if x.is_global else x).untyped_storage().nbytes() for x in tensors)

@@ -1,5 +1,7 @@
-"""The op table and generated programs, on operands in random layouts, against local tensors."""
+"""The op table and generated programs, on operands in every layout, against local tensors."""
 
+import itertools
+import math
 import os
 import random
 
@@ -7,16 +9,37 @@ import pytest
 
 import fluvial as flow
 from tests import programs
-from tests.distributed.on_ranks.layouts import ALL, ALL_BUT_FIRST, COMPILERS, B, P, S, spread
-from tests.ops.checks import assert_same, assert_same_strides, for_ops, is_tensor, leaves, noting
+from tests.distributed.on_ranks.layouts import ALL, ALL_BUT_FIRST, COMPILERS, GRID, B, P, S, spread
+from tests.ops.checks import RUNS_EVERYTHING, SEED, assert_same, assert_same_strides, for_ops, is_tensor, leaves, noting
+
+# Of the combinations of layouts for one sample. Only calls with many tensors have more than the larger number.
+MOST_COMBINATIONS = 256 if RUNS_EVERYTHING else 2
+
+
+def sbps_for(x):
+    # Samples of extreme values test the sign of zero too, which a sum loses.
+    return [B, *[P] * bool(x.isfinite().all()), *map(S, range(x.ndim))]
+
+
+def laid_out(tensors, sbps, placement):
+    return [spread(x.detach(), sbp, placement).requires_grad_(x.requires_grad) for x, sbp in zip(tensors, sbps)]
 
 
 def in_random_layouts(tensors, seed):
     rng = random.Random(seed)
-    placement = rng.choice([ALL, ALL, ALL_BUT_FIRST])
-    # Samples of extreme values test the sign of zero too, which a sum loses.
-    sbps = [rng.choice([B, P if x.isfinite().all() else B, *2 * [S(dim) for dim in range(x.ndim)]]) for x in tensors]
-    return [spread(x.detach(), sbp, placement).requires_grad_(x.requires_grad) for x, sbp in zip(tensors, sbps)]
+    placement = rng.choice([ALL, ALL_BUT_FIRST, GRID])
+    return laid_out(tensors, [rng.choices(sbps_for(x), k=placement.ranks.ndim) for x in tensors], placement)
+
+
+def in_each_layout(tensors, seed):
+    """Each combination on all ranks, and then one on any placement."""
+    rng, options = random.Random(seed), [sbps_for(x) for x in tensors]
+    if math.prod(map(len, options)) <= MOST_COMBINATIONS:
+        combinations = itertools.product(*options)
+    else:
+        combinations = ([rng.choice(sbps) for sbps in options] for _ in range(MOST_COMBINATIONS))
+    yield from (laid_out(tensors, sbps, ALL) for sbps in combinations)
+    yield in_random_layouts(tensors, seed)
 
 
 def with_gradients(function, tensors):
@@ -33,10 +56,12 @@ def with_gradients(function, tensors):
 def test_op(op):
     for number, sample in enumerate(sample for sample in op.samples if sample.given and "device" not in sample.kwargs):
         local = [x.detach().clone().requires_grad_(x.requires_grad) for x in sample.tensors(flow, requires_grad=True)]
-        tensors = in_random_layouts(local, f"{op} {number}")
-        with noting(sample, [x.sbp for x in tensors]):
-            got, expected = with_gradients(op.bound(sample), tensors), with_gradients(op.bound(sample), local)
-            assert_same(got, expected, values=not op.is_undefined, precision="float32")
+        given = [x.detach().clone().requires_grad_(x.requires_grad) for x in local]  # the op may write to `local`
+        expected = with_gradients(op.bound(sample), local)
+        for tensors in in_each_layout(given, f"{SEED} {op} {number}"):
+            with noting(sample, tensors[0].placement, [x.sbp for x in tensors]):
+                got = with_gradients(op.bound(sample), tensors)
+                assert_same(got, expected, values=not op.is_undefined, precision="float32")
 
 
 @pytest.mark.parametrize("mode", COMPILERS)

@@ -252,7 +252,6 @@ def test_placements_and_sbp_are_values():
         (RuntimeError, "to_local: expected a global", lambda x: flow.ones(2).to_local()),
         (RuntimeError, "distinct ranks", lambda x: flow.placement("cpu", [WORLD])),
         (RuntimeError, "distinct ranks", lambda x: flow.placement("cpu", [0, 0])),
-        (NotImplementedError, "1-D", lambda x: flow.placement("cpu", [[0]])),
         (RuntimeError, "negative", lambda x: S(-1)),
     ],
 )
