@@ -61,6 +61,6 @@ newaxis = None
 globals().update(_twins.NAMES)
 
 _NAMESPACES = """amp autograd compiler cuda distributions env fft func linalg multiprocessing nn optim overrides
-    profiler random sbp serialization signal special testing utils"""
+    parallel profiler random sbp serialization signal special testing utils"""
 _publish(globals(), *_NAMESPACES.split())
 globals().update(_unsupported.NAMES)  # after `__all__` has been made, which they are no part of

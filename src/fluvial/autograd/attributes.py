@@ -78,7 +78,7 @@ def _get_grad(tensor: Tensor) -> Tensor | None:
 
 
 def _set_grad(tensor: Tensor, grad: Tensor | None = None) -> None:
-    if grad is not None and (not isinstance(grad, Tensor) or grad._meta is not tensor._meta):
+    if grad is not None and (not isinstance(grad, Tensor) or grad._meta is not tensor._meta or tensor._level):
         if not isinstance(grad, Tensor):
             raise TypeError(f"grad: expected a tensor or None, but got {type(grad).__name__}.")
         if (grad.shape, grad.dtype, grad.device) != (tensor.shape, tensor.dtype, tensor.device):

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from fluvial.autograd.nodes import Node
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 
+Taker = Callable[[Any, Tensor], bool]
 _order = operator.attrgetter("order")
 
 
 def run_engine(
-    seeds: Iterable[tuple[Node, Tensor]], targets: Sequence[Node] | None, create_graph: bool, retain_graph: bool
+    seeds: Iterable[tuple[Node, Tensor]],
+    targets: Sequence[Node] | None,
+    create_graph: bool,
+    retain_graph: bool,
+    take: Taker | None = None,
 ) -> dict[Node, Tensor]:
-    """Send each seed's gradient back. Returns what reaches `targets`, or if that is None, what reaches each leaf."""
+    """Send each seed's gradient back. Returns what reaches `targets`, or if that is None, what reaches each leaf.
+
+    `take` is offered each leaf's gradient as soon as that is complete. What it accepts is not returned.
+    """
     pending: dict[Node, Any] = {}
     # Gradients have the dtypes of the forward pass, and no subclass has a say in them.
     outer = state.grad_enabled, state.autocast, state.asks_subclasses
@@ -28,7 +36,8 @@ def run_engine(
             state.recorder.note_targets(targets or ())
         for target in targets or ():
             target.dissolve_if_entangled()
-        return _propagate(_reachable(list(pending), targets, create_graph), pending, targets, retain_graph)
+        nodes = _reachable(list(pending), targets, create_graph)
+        return _propagate(nodes if take is None else _leaves_by_use(nodes), pending, targets, retain_graph, take)
     finally:
         state.grad_enabled, state.autocast, state.asks_subclasses = outer
 
@@ -51,6 +60,16 @@ def _reachable(roots: list[Node], targets: Sequence[Node] | None, create_graph: 
     return roots
 
 
+def _leaves_by_use(nodes: list[Node]) -> list[Node]:
+    """Each leaf just before the first node that used it, so that it runs right after that."""
+    unplaced, placed = {node: None for node in nodes if node.is_leaf}, []
+    for node in nodes:
+        if not node.is_leaf:
+            placed += [edge for edge in node.edges if unplaced.pop(edge, False) is None]
+            placed.append(node)
+    return [*unplaced, *placed]
+
+
 def _needs(nodes: list[Node], targets: set[Node]) -> dict[Node, int]:
     """For each node that leads to a target, a bit for each edge that does."""
     needs: dict[Node, int] = dict.fromkeys(targets, 0)
@@ -66,7 +85,7 @@ def _needs(nodes: list[Node], targets: set[Node]) -> dict[Node, int]:
 
 
 def _propagate(
-    nodes: list[Node], pending: dict[Node, Any], targets: Sequence[Node] | None, retain: bool
+    nodes: list[Node], pending: dict[Node, Any], targets: Sequence[Node] | None, retain: bool, take: Taker | None
 ) -> dict[Node, Tensor]:
     wanted = {node for node in nodes if node.is_leaf} if targets is None else set(targets)
     needs = _needs(nodes, wanted)
@@ -81,7 +100,7 @@ def _propagate(
             recorder.note_backward(node, bool(bits))
         if node.hooks and bits is not None:
             grad = _run_hooks(node, grad)
-        if node in wanted:
+        if node in wanted and not (take and node.is_leaf and take(node, grad)):
             found[node] = grad
         if bits:
             parts = node.backward(grad, bits, retain) if watch is None else watch(node, grad, bits, retain)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,12 +10,15 @@ from typing import Any
 from fluvial.autograd.engine import run_engine
 from fluvial.autograd.modes import set_grad_enabled
 from fluvial.autograd.nodes import Leaf, Node
-from fluvial.autograd.retention import accumulate, is_retaining
+from fluvial.autograd.reduction import Reduction
+from fluvial.autograd.retention import accumulate, is_retaining, run_afterwards
 from fluvial.core.dispatch import refresh
 from fluvial.core.host import run_time_input
 from fluvial.core.level import constant_beside
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias, operand
+from fluvial.distributed.advice import advised_by
+from fluvial.distributed.env import get_world_size
 from fluvial.func.batching import vmap
 from fluvial.primitives.creation import full_like, zeros_like
 
@@ -151,17 +155,29 @@ def backward(
         inputs = _tracked("backward", "inputs", inputs)
         owners = dict(zip(_nodes(inputs), inputs))
     retain = create_graph if retain_graph is None else retain_graph
+    if state.postponed is not None:
+        state.postponed.append((tensors, grad_tensors, retain, create_graph, inputs))
+        return
     with set_grad_enabled(bool(create_graph)):
         seeds = _seeds("backward", tensors, grad_tensors)
         if state.loss_scale is not None:
             seeds = [seed * run_time_input(state.loss_scale) for seed in seeds]
-        found = run_engine(zip(_nodes(tensors), seeds), list(owners) or None, create_graph, retain)
-        for node in list(found):
-            owner = node.owner() if isinstance(node, Leaf) else owners[node]
-            if owner is not None and owner._node is not None and not is_retaining(node):
-                accumulate(owner, _own_handle(_laid_out_like(found.pop(node), owner)))
-                for hook in list(getattr(node, "afterwards", {}).values()):
-                    hook(owner)
+        run = functools.partial(run_engine, zip(_nodes(tensors), seeds), list(owners) or None, create_graph, retain)
+        if get_world_size() == 1 and state.advisor is None:
+            return _store(run(), owners)
+        reduction = Reduction()
+        found = run(reduction.take)
+        with advised_by(None):
+            reduction.finish()
+            _store(found, owners)
+
+
+def _store(found: dict[Node, Tensor], owners: dict[Node, Tensor]) -> None:
+    for node in list(found):
+        owner = node.owner() if isinstance(node, Leaf) else owners[node]
+        if owner is not None and owner._node is not None and not is_retaining(node):
+            accumulate(owner, _own_handle(_laid_out_like(found.pop(node), owner)))
+            run_afterwards(node, owner)
 
 
 def _laid_out_like(gradient: Tensor, tensor: Tensor) -> Tensor:

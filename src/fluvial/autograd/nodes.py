@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from fluvial.autograd.rules import Rules, rules_for
@@ -14,6 +14,9 @@ from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias
+
+if TYPE_CHECKING:
+    from fluvial.autograd.replicas import Replicas
 
 _new = object.__new__
 next_order = itertools.count().__next__
@@ -59,13 +62,14 @@ class Node:
 
 
 class Leaf(Node):
-    __slots__ = ("afterwards", "owner")
+    __slots__ = ("afterwards", "owner", "replicas")
     is_leaf = True
 
     def __init__(self, owner: Tensor) -> None:
         super().__init__()
         self.owner = ref(owner)
         self.afterwards: dict[int, Callable[[Tensor], None]] = {}  # hooks for when its `grad` has been updated
+        self.replicas: ref[Replicas] | None = None  # if its gradient is averaged with those of other ranks
 
     @property
     def variable(self) -> Tensor | None:

@@ -27,19 +27,38 @@ def _holders(tensor: Tensor) -> int:
 _ONE_HOLDER = _holders(fresh(meta_of((), dtypes.bool)))
 
 
-def accumulate(owner: Tensor, gradient: Tensor) -> None:
-    """Add to `owner.grad`. A first gradient is kept without a copy if no other handle shares its storage."""
+def _is_unshared(gradient: Tensor) -> bool:
+    if gradient._meta.layout is None:
+        return _holders(gradient) == _ONE_HOLDER
+    is_whole_storage = gradient._inner._storage is gradient._storage and gradient._inner._meta.is_dense
+    return is_whole_storage and _holders(gradient) == _ONE_HOLDER + 1 and sys.getrefcount(gradient._inner) == 2
+
+
+def accumulate(owner: Tensor, gradient: Tensor, is_new: bool = False) -> None:
+    """Add to `owner.grad`. A first gradient is kept without a copy if it `is_new`, or no other handle shares it."""
     if (gradient.shape, gradient.dtype) != (owner.shape, owner.dtype):
         raise RuntimeError(f"backward: a tensor that was {gradient._meta} in the forward pass is now {owner._meta}.")
     with _lock:
         stored = owner.grad
         if stored is None:
-            fits = gradient._meta is owner._meta and gradient._meta.is_dense and _holders(gradient) == _ONE_HOLDER
+            fits = gradient._meta.strides == owner._meta.strides and gradient._meta.is_dense
+            fits = fits and not gradient._meta.is_number and (is_new or _is_unshared(gradient))
             owner.grad = gradient if fits else copy_of(gradient, order=order_of(owner._meta))
         elif gradient._node is None and stored._node is None:
             stored += gradient
         else:
             owner.grad = stored + gradient
+
+
+def store(leaf: Tensor, gradient: Tensor, is_new: bool = False) -> None:
+    """`accumulate` a leaf's gradient from a backward pass, in the leaf's layout, and run its hooks."""
+    accumulate(leaf, gradient if leaf._level is None else leaf._level.laid_out_like(gradient, leaf), is_new)
+    run_afterwards(leaf._node, leaf)
+
+
+def run_afterwards(node: Node | None, owner: Tensor) -> None:
+    for hook in list(getattr(node, "afterwards", {}).values()):
+        hook(owner)
 
 
 class _Retainer:

@@ -17,9 +17,11 @@ from fluvial.autograd.nodes import Node, Port, PrimitiveNode
 from fluvial.autograd.rules import Rules
 from fluvial.compiler.fusion import fuse, stored_buffers
 from fluvial.compiler.graph import Entry, Graph, read_operands
+from fluvial.compiler.recomputation import repeatable
 from fluvial.compiler.recorder import Recorder
 from fluvial.core.device import CPU
 from fluvial.core.meta import Meta
+from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, Wrapping, blank, handle, rewrapped, wrapping_of
 from fluvial.primitives.mutation import copy
 from fluvial.primitives.pointwise import Elementwise
@@ -123,7 +125,10 @@ class Template:
         self.outside = outside
 
     def _choose_what_to_save(self, recorder: Recorder, outputs: Sequence[int]) -> None:
-        """Save what the forward pass stores anyway, and whatever is not pointwise. Compute the rest again."""
+        """Save what the forward pass stores anyway, and whatever is not pointwise. Compute the rest again.
+
+        So is all that a checkpointed stretch made for itself.
+        """
         entries = recorder.calls()
         graph = Graph(entries, outputs)
         stored = stored_buffers(graph, fuse(graph))
@@ -136,13 +141,19 @@ class Template:
             for saved in node.saved or ():
                 self.lows[saved.value] = min(saved.offset, self.lows.get(saved.value, 0))
         self.recomputed: list[Entry] = []
+        self.has_stretches = bool(recorder.stretches)
+        checkpointed = repeatable(entries, recorder.stretches).keys() - outputs
+        stored |= {value for stretch in recorder.stretches for value in stretch.results} - checkpointed
         for entry in reversed(entries):
-            call, places, value = entry
-            if value not in self.lows or value in stored or not _is_cheap(call.primitive):
+            call, places, first = entry
+            needed = [value for value in range(first, first + len(call.results)) if value in self.lows]
+            is_cheap = first not in stored and isinstance(call.primitive, Elementwise)
+            if not needed or call.primitive is copy or not (is_cheap or checkpointed.issuperset(needed)):
                 continue
             reads = [places[number] for number in read_operands(call)]
             if lost.isdisjoint(operand for operand, _ in reads):
-                del self.lows[value]
+                for value in needed:
+                    del self.lows[value]
                 self.recomputed.append(entry)
                 for operand, offset in reads:
                     self.lows[operand] = min(offset, self.lows.get(operand, 0))
@@ -163,13 +174,21 @@ class Template:
             storage, origin = homes[value]
             return handle(meta, storage, origin + offset)
 
-        for call, places, value in self.recomputed:
+        # As a stretch, each value is computed just before the backward pass needs it, and not all at its start.
+        recorder = state.recorder if self.has_stretches else None
+        if recorder is not None:
+            recorder.begin_stretch()
+        for call, places, first in self.recomputed:
             reads = read_operands(call)
             operands = [
                 view(meta, *places[number]) if number in reads else handle(meta, blank(())._storage)
                 for number, meta in enumerate(call.operands)
             ]
-            homes[value] = call.primitive(*operands, attributes=call.attributes)._storage, 0
+            made = call.primitive(*operands, attributes=call.attributes)
+            for value, result in enumerate(made if type(made) is tuple else (made,), first):
+                homes[value] = result._storage, 0
+        if recorder is not None:
+            recorder.end_stretch(None)
         return [view(s.meta, s.value, s.offset) for node in self.nodes for s in node.saved or ()]
 
     def instantiate(
@@ -213,7 +232,3 @@ class Template:
                 else [(x, x._storage.version - (stale >> number & 1)) for x in tensors]
             )
         return [made[end] for end in self.ends]
-
-
-def _is_cheap(primitive: Any) -> bool:
-    return isinstance(primitive, Elementwise) and primitive is not copy

@@ -71,6 +71,7 @@ class Fragment:
             returned = function([_placeholder(recorder, tensor) for tensor in tensors])
             self.results = [None if tensor is None else describe(tensor) for tensor in returned]
         self.entries, self.count, self.arguments = recorder.calls(), recorder.count, len(tensors)
+        self.stretches = recorder.stretches
         self.constants = dict(list(recorder.inputs.items())[len(tensors) :])
         self.outputs = list(homes)[len(tensors) :]
 

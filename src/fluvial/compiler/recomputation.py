@@ -24,7 +24,7 @@ def _needed(entry: Entry) -> list[int]:
     return [places[number][0] for number in (range(2) if call.primitive is copy else read_operands(call))]
 
 
-def _repeatable(entries: Sequence[Entry], stretches: Sequence[Stretch]) -> dict[int, tuple[Entry, Stretch]]:
+def repeatable(entries: Sequence[Entry], stretches: Sequence[Stretch]) -> dict[int, tuple[Entry, Stretch]]:
     """For each value that can be computed again, the entry that makes it, and the outermost stretch around that."""
     found: dict[int, tuple[Entry, Stretch]] = {}
     firsts = [first for _, _, first in entries]
@@ -43,7 +43,7 @@ class Recomputation:
     """`entries` has the repeats put in, each just before its first reader. They make the values from `start` on."""
 
     def __init__(self, entries: Sequence[Entry], stretches: Sequence[Stretch], start: int) -> None:
-        self.makers, self.numbers = _repeatable(entries, stretches), itertools.count(start)
+        self.makers, self.numbers = repeatable(entries, stretches), itertools.count(start)
         self.again: dict[int, int] = {}  # the value that stands in for each that has been repeated
         self.overwritten: set[int] = set()
         self.entries: list[Entry] = []

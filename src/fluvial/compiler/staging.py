@@ -29,7 +29,7 @@ class _Staged(Fragment):
     simple: list[Meta | None] | None  # the results' metas, if each is a plain tensor with all of a new buffer
 
     def compile(self) -> Executable:
-        program = compile_program(self.entries, self.outputs, leading_inputs=range(self.arguments))
+        program = compile_program(self.entries, self.outputs, range(self.arguments), stretches=self.stretches)
         self.fixed = buffers_of(self.constants, program.inputs[self.arguments :])
         present = [result for result in self.results if result is not None]
         whole = [Result(home, result.meta, 0, ()) for home, result in enumerate(present, self.arguments)]

@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from fluvial.amp import GradScaler, StaticGradScaler, autocast
+from fluvial.autograd import backward
 from fluvial.autograd.modes import no_grad, set_grad_enabled
 from fluvial.core import trees
 from fluvial.core.host import depends_on, run_time_input
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.distributed import env
-from fluvial.graph import micro_batches
+from fluvial.distributed.advice import advised_by
 from fluvial.graph.compiled import replayed
 from fluvial.graph.config import GraphConfig
 from fluvial.nn import Module, ModuleDict
 from fluvial.nn.utils import clip_grad_norm_
 from fluvial.optim import Optimizer
+from fluvial.parallel import enable_zero, micro_batches, no_sync
+from fluvial.parallel.automatic.planning import Steering, StepPlan, plan_step
+from fluvial.parallel.schedules import interleave
+from fluvial.parallel.zero import lay_out_state
 from fluvial.profiler import profile
 
-_PLANS = "_whole_step", "_gradients", "_unscale", "_update"
+_PLANS = "_whole_step", "_gradients", "_forward", "_unscale", "_update"
 _SIGNATURES_SHOWN = 8
 
 
@@ -53,6 +60,7 @@ class Graph:
         self._scaler: GradScaler | StaticGradScaler | None = None
         self._signatures: OrderedDict[str, None] = OrderedDict()  # the latest that `build` was traced for
         self._debug_level = -1
+        self._layouts: StepPlan | None = None
         self._forget_plans()
 
     def _forget_plans(self) -> None:
@@ -144,10 +152,18 @@ class Graph:
     def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """One plan, unless Python has to loop over micro-batches, or to decide whether to update."""
         count, plans = self.config._accumulation_steps, vars(self)
+        parts = [(args, kwargs)] if count == 1 else micro_batches.split((args, kwargs), count, self.name)
+        if not self.config._is_fixed:
+            self._lay_out(*parts[0])
         if count == 1 and not (self.training and isinstance(self._scaler, GradScaler)):
             return plans["_whole_step"](*args, **kwargs)
-        parts = [(args, kwargs)] if count == 1 else micro_batches.split((args, kwargs), count, self.name)
-        results = [plans["_gradients"](*args, **kwargs) for args, kwargs in parts]
+        if count > 1 and len({p.placement for group in self._groups() for p in group["params"] if p.is_global}) > 1:
+            results = interleave(parts, lambda part: plans["_forward"](*part[0], **part[1]), self._run_backward)
+        else:
+            results = []
+            for number, (args, kwargs) in enumerate(parts, 1):
+                with no_sync(number < count):
+                    results.append(plans["_gradients"](*args, **kwargs))
         is_finite = all(plans["_unscale"]())
         if is_finite:
             plans["_update"]()
@@ -156,6 +172,19 @@ class Graph:
             self._scaler._adjust(is_finite, least=1)
         return results[0] if count == 1 else micro_batches.joined(results)
 
+    def _lay_out(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        config = self.config
+        if config._lays_out_automatically and self._layouts is None:
+            parameters = dict(ModuleDict(self._modules()).named_parameters())
+            step = functools.partial(self._build, args, kwargs)
+            self._layouts = plan_step(step, parameters, config._accumulation_steps, config._auto_parallel)
+            if env.get_rank() == 0:
+                print(f"{self.name}: automatic layout\n{textwrap.indent(self._layouts.report, '  ')}")
+            for optimizer, _ in self._optimizers:
+                lay_out_state(optimizer)
+        for optimizer, _ in self._optimizers if config._zero else ():
+            enable_zero(optimizer, **config._zero or {})
+
     def _run_whole_step(self, *args: Any, **kwargs: Any) -> Any:
         result = self._run_gradients(*args, **kwargs)
         self._run_unscale()
@@ -163,15 +192,36 @@ class Graph:
         return result
 
     def _run_gradients(self, *args: Any, **kwargs: Any) -> Any:
-        dtype = self.config._amp_dtype
-        outer, state.loss_scale = state.loss_scale, None if self._scaler is None else self._scaler.get_scale
-        try:
-            with autocast("cpu", dtype) if dtype else contextlib.nullcontext():
-                result = self.build(*args, **kwargs)
-        finally:
-            state.loss_scale = outer
+        with advised_by(self._layouts and Steering(self._layouts)):
+            result = self._build(args, kwargs)
         self._note_signature((*args, *kwargs.values()), result)
         return trees.map_leaves(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, result)
+
+    def _run_forward(self, *args: Any, **kwargs: Any) -> tuple[Any, list[Any]]:
+        """In a pipeline, other micro-batches come between `build` and the backward passes that it asks for."""
+        state.postponed = passes = []
+        try:
+            return self._run_gradients(*args, **kwargs), passes
+        finally:
+            state.postponed = None
+
+    def _run_backward(self, passes: list[Any]) -> None:
+        with self._scaling_losses():
+            for *arguments, inputs in passes:
+                backward(*arguments, inputs=inputs)
+
+    def _build(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        dtype = self.config._amp_dtype
+        with self._scaling_losses(), autocast("cpu", dtype) if dtype else contextlib.nullcontext():
+            return self.build(*args, **kwargs)
+
+    @contextlib.contextmanager
+    def _scaling_losses(self) -> Iterator[None]:
+        outer, state.loss_scale = state.loss_scale, None if self._scaler is None else self._scaler.get_scale
+        try:
+            yield
+        finally:
+            state.loss_scale = outer
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimizer, _ in self._optimizers for group in optimizer.param_groups]
@@ -248,7 +298,7 @@ class Graph:
             undo.pop_all()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _PLANS}
+        return {name: value for name, value in vars(self).items() if name not in _PLANS} | {"_layouts": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
@@ -274,6 +324,7 @@ class Graph:
     def __repr__(self) -> str:
         lines = [repr(self.config), *(f"({name}): {module!r}" for name, module in self._modules().items())]
         lines += (f"({key}): {type(part).__name__}" for key, part in self._trainers().items())
+        lines += [f"automatic layout:\n{textwrap.indent(self._layouts.report, '  ')}"] if self._layouts else []
         lines += (f"plan: {signature}" for signature in self._signatures)
         return f"{self.name}(\n  " + "\n".join(lines).replace("\n", "\n  ") + "\n)"
 

@@ -57,7 +57,7 @@ class GPTConfig:
 
 
 def _entering(x: Tensor) -> Tensor:
-    """Before split heads or hidden units: each rank's share of the gradient is added up here."""
+    """Before split heads, hidden units or words: each rank's share of the gradient is added up here."""
     return x.to_global(grad_sbp=x.sbp) if x.is_global else x
 
 
@@ -150,9 +150,10 @@ class GPT(nn.Module):
         first, last = self._stages[0], self._stages[-1]
         parts = [self.token_embedding, self.position_embedding, *self.blocks, self.final_norm]
         for part, stage in zip(parts, [first, first, *self._stages, last]):
-            for name, parameter in part.named_parameters() if stage else ():
-                whole = parameter.detach().to_global(stage, sbp.broadcast)
-                parameter.data, parameter.grad = whole.to_global(sbp=plan._weight_sbp(_SPLIT_DIMS.get(name))), None
+            for name, parameter in part.named_parameters():
+                dim = 0 if part is self.token_embedding else _SPLIT_DIMS.get(name)
+                if stage is not None:
+                    parameter.data, parameter.grad = plan._place(parameter.detach(), stage, dim), None
         return self
 
     def forward(self, tokens: Tensor, cache: Cache | None = None) -> tuple[Tensor, Cache]:
@@ -168,13 +169,14 @@ class GPT(nn.Module):
                 f" positions, a context of {self.config.context} has room for 1 to {self.config.context - start} more."
             )
         positions = self.position_embedding.weight[start : start + tokens.shape[1]]
-        x = self.dropout(self.token_embedding(self.plan._pin(tokens, self._stages[0])) + positions)
+        tokens = self.plan._pin(tokens, self._stages[0])
+        x = self.dropout(_leaving(self.token_embedding(tokens), tokens) + positions)
         presents = []
         for block, stage, past in zip(self.blocks, self._stages, cache or [None] * len(self.blocks), strict=True):
             x, present = block(self.plan._pin(x, stage), past)
             presents.append(present)
-        head = self.token_embedding.weight
-        return F.linear(self.final_norm(x), head.to_global(x.placement) if x.is_global else head), tuple(presents)
+        head = self.token_embedding.weight.to_global(x.placement) if x.is_global else self.token_embedding.weight
+        return F.linear(_entering(self.final_norm(x)), head), tuple(presents)
 
     def loss(self, tokens: Tensor, targets: Tensor) -> Tensor:
         """The mean cross entropy of predicting each of `targets` from `tokens` up to its position."""

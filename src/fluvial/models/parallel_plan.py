@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from fluvial import ops
 from fluvial.distributed import env, sbp
@@ -14,45 +17,71 @@ if TYPE_CHECKING:
 
 
 class ParallelPlan:
-    """One kind of parallelism over `ranks`, which by default are all those of the job.
+    """One `kind` of parallelism, or so many ways of each, over `ranks`. By default those are all of the job's.
 
     - "none" keeps tensors local.
     - "data" splits the batch.
-    - "tensor" splits the attention heads and the hidden units of each block.
-    - "pipeline" gives each rank a run of blocks.
+    - "tensor" splits the attention heads and the hidden units of each block, and the vocabulary.
+    - "pipeline" gives each stage a run of blocks.
 
-    >>> ParallelPlan("tensor")
-    ParallelPlan('tensor', ranks=[0])
+    Neighbouring ranks share the tensor parallelism, which talks the most, and the furthest apart form the pipeline.
+
+    >>> ParallelPlan("tensor"), ParallelPlan(data=1, tensor=1)
+    (ParallelPlan('tensor', ranks=[0]), ParallelPlan(ranks=[0], data=1, tensor=1))
     """
 
     KINDS = "none", "data", "tensor", "pipeline"
 
-    def __init__(self, kind: str = "none", ranks: Sequence[int] | None = None) -> None:
-        if kind not in self.KINDS:
-            raise ValueError(f"ParallelPlan: `kind` must be one of {self.KINDS}, but got {kind!r}.")
-        if kind == "none" and ranks is not None:
+    def __init__(
+        self,
+        kind: str | None = None,
+        ranks: Sequence[int] | None = None,
+        *,
+        data: int | None = None,
+        tensor: int | None = None,
+        pipeline: int | None = None,
+    ) -> None:
+        given = {"data": data, "tensor": tensor, "pipeline": pipeline}
+        self._sizes = {name: size for name, size in given.items() if size is not None}
+        if kind is not None and (kind not in self.KINDS or self._sizes):
+            raise ValueError(f"ParallelPlan: pass sizes, or a `kind` out of {self.KINDS}, but got {kind!r}, {given}.")
+        self.kind = kind or ("mixed" if self._sizes else "none")
+        if self.kind == "none" and ranks is not None:
             raise ValueError("ParallelPlan: 'none' keeps tensors local, so it takes no `ranks`.")
-        self.kind = kind
         self.ranks = list(range(env.get_world_size()) if ranks is None else ranks)
-        placements = [] if kind == "none" else [placement("cpu", self.ranks)]
-        self._stages = [placement("cpu", [rank]) for rank in self.ranks] if kind == "pipeline" else placements
-        self._activations = sbp.split(0) if kind == "data" else sbp.broadcast
+        sizes = self._sizes or {self.kind: len(self.ranks)}
+        are_counts = all(type(size) is int and size > 0 for size in sizes.values())
+        if not are_counts or math.prod(sizes.values()) != len(self.ranks):
+            raise ValueError(
+                f"ParallelPlan: the sizes {sizes} must multiply to the number of ranks, {len(self.ranks)}."
+            )
+        self._axes = [name for name in ("data", "tensor") if name in sizes] or ["replica"]
+        meshes = np.reshape(self.ranks, [-1, *(sizes.get(name, 1) for name in self._axes)])
+        self._stages = [] if self.kind == "none" else [placement("cpu", mesh) for mesh in meshes]
+        self._activations = self._split("data", 0)
 
     def __repr__(self) -> str:
+        if self._sizes:
+            return f"ParallelPlan(ranks={self.ranks}, {', '.join(f'{name}={n}' for name, n in self._sizes.items())})"
         return "ParallelPlan('none')" if self.kind == "none" else f"ParallelPlan({self.kind!r}, ranks={self.ranks})"
 
     def _stage(self, layer: int, layers: int) -> placement | None:
         """Where a layer runs."""
         return self._stages[layer * len(self._stages) // layers] if self._stages else None
 
-    def _weight_sbp(self, dim: int | None) -> sbp.sbp:
-        """For a parameter whose dimension `dim` runs over heads or hidden units."""
-        return sbp.split(dim) if self.kind == "tensor" and dim is not None else sbp.broadcast
+    def _split(self, axis: str, dim: int | None) -> list[sbp.sbp]:
+        """Broadcast, but for `dim` along the mesh axis of that name."""
+        return [sbp.split(dim) if name == axis and dim is not None else sbp.broadcast for name in self._axes]
+
+    def _place(self, parameter: Tensor, stage: placement, dim: int | None) -> Tensor:
+        """Dimension `dim` runs over heads, hidden units or words. Of local ones, the stage's first rank's wins."""
+        if parameter.is_local:
+            parameter = parameter.to_global(stage, self._split("tensor", None), check_meta=False)
+        return parameter.to_global(stage, self._split("tensor", dim))
 
     def _pin(self, x: Tensor, stage: placement | None) -> Tensor:
         """Give activations their usual layout, on `stage`. A local `x` is the whole batch, which every rank has."""
         if stage is None:
             return x
-        if x.is_local:
-            return ops.tensor(x, placement=stage, sbp=self._activations)
-        return x.to_global(stage, self._activations)
+        whole = ops.tensor(x, placement=stage, sbp=self._split("data", None)) if x.is_local else x
+        return whole.to_global(stage, self._activations)

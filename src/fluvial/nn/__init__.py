@@ -7,4 +7,4 @@ from fluvial.nn.modules.data_parallel import *
 from fluvial.nn.modules.lazy import *
 from fluvial.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
 
-_publish(globals(), "functional", "grad", "graph", "init", "parameter", "utils", Graph="fluvial.graph")
+_publish(globals(), "functional", "grad", "graph", "init", "parallel", "parameter", "utils", Graph="fluvial.graph")

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from fluvial.core import trees
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.conversion import from_whole
+from fluvial.distributed.relayout import in_layout
 from fluvial.distributed.sbp import broadcast
 from fluvial.ops import empty_like
 from fluvial.optim.hooks import Hooked, with_hooks
@@ -29,6 +30,13 @@ def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
             parameter.grad = None
         elif (grad := parameter.grad) is not None:
             parameter.grad = (grad.detach() if grad.requires_grad else grad).zero_()
+
+
+def like_gradient(tensor: Tensor, param: Tensor) -> Tensor:
+    """A global tensor of `param`'s shape, in the layout of its gradient. Under ZeRO, that splits it."""
+    if param._meta.layout is None or tensor._meta.layout is None or tensor.shape != param.shape:
+        return tensor
+    return in_layout(tensor, param._meta.layout.of_gradient)
 
 
 def options_among(arguments: dict[str, Any]) -> Group:
@@ -194,4 +202,6 @@ def _copy_for(param: Tensor, value: Any) -> Any:
     is_alike = value.shape == param.shape
     if param._meta.layout is not None and value._meta.layout is None and (is_alike or value.ndim):
         value = from_whole(value, param.placement, param.sbp if is_alike else (broadcast,) * len(param.sbp))
-    return empty_like(param, dtype=dtype).copy_(value) if is_alike else value.to(dtype, copy=True)
+    elif is_alike and value._meta.layout is not None and param._meta.layout is not None:
+        value = like_gradient(value, param)
+    return like_gradient(empty_like(param, dtype=dtype), param).copy_(value) if is_alike else value.to(dtype, copy=True)

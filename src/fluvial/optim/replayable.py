@@ -24,7 +24,7 @@ from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.ops import as_tensor, stack, tensor, view_as_real, zeros_like
 from fluvial.ops.arguments import widened
-from fluvial.optim.optimizer import Group, Optimizer
+from fluvial.optim.optimizer import Group, Optimizer, like_gradient
 
 State: TypeAlias = SimpleNamespace  # one parameter's state. A rule assigns the new values
 Options: TypeAlias = SimpleNamespace  # a group's options, with 0-d tensors for numbers, and the parameter's `dtype`
@@ -93,7 +93,7 @@ class ReplayableOptimizer(Optimizer, is_replayable=True):
         for name in names:
             if entry.get(name) is None:
                 with _unrecorded(), set_grad_enabled(False):  # state outlives any recording, and is made only once
-                    entry[name] = self._initial(name, param, group)
+                    entry[name] = like_gradient(self._initial(name, param, group), param)
         return [entry[name] for name in names]
 
     def _formula(self, group: Group) -> _Formula:
@@ -183,8 +183,8 @@ def _update_for(formula: _Formula, names: tuple[str, ...]) -> Callable[..., None
         options, state = _options(formula, numbers, param.dtype), State(**dict(zip(names, map(read, stored))))
         if "step" in names:
             state.step = state.step.double() + 1
-        value, slope = read(param), -read(grad) if options.maximize else read(grad)
-        value = formula.rule(value, slope, state, options)
+        value, slope = read(like_gradient(param, param)), read(like_gradient(grad, param))
+        value = formula.rule(value, -slope if options.maximize else slope, state, options)
         for name, x in zip(names, stored):
             as_real(x).copy_(getattr(state, name).detach() if name == "step" else getattr(state, name))
         as_real(param).copy_(value)

@@ -19,8 +19,13 @@ def split(arguments: Any, count: int, caller: str) -> list[Any]:
                 f"{caller}: an input of shape {list(leaf.shape)} does not divide into {count} micro-batches."
                 " Make its first dimension a multiple of the accumulation steps."
             )
-    columns = [leaf.chunk(count) if isinstance(leaf, Tensor) else [leaf] * count for leaf in leaves]
+    columns = [_chunks(leaf, count) if isinstance(leaf, Tensor) else [leaf] * count for leaf in leaves]
     return [trees.unflatten(structure, [column[number] for column in columns]) for number in range(count)]
+
+
+def _chunks(tensor: Tensor, count: int) -> list[Tensor]:
+    """Those of a split batch are split too."""
+    return [part.to_global(sbp=tensor.sbp) if tensor.is_global else part for part in tensor.chunk(count)]
 
 
 def joined(results: Sequence[Any]) -> Any:

@@ -100,8 +100,7 @@ def checkpoint(
 ) -> Any:
     """`function(*args, **kwargs)`, keeping only its arguments. The backward pass runs it again, with the same draws.
 
-    A compiled function honours it if it runs the backward pass too, as `nn.Graph` does. Otherwise the compiler chooses
-    what to keep. Under a transform it is a plain call.
+    A compiled function repeats the recorded ops instead of the Python. Under a transform it is a plain call.
 
     >>> x = flow.tensor([3.0], requires_grad=True)
     >>> flow.autograd.grad(checkpoint(flow.square, x), x)
