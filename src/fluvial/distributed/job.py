@@ -23,6 +23,16 @@ IN_STEP = "Every rank must make the same calls on global tensors, even reads suc
 DATA, _FAREWELL = 0, 1  # message tags
 _SPIN_SECONDS, _NAP_SECONDS = 2e-3, 5e-5
 
+_timeout = float(os.environ.get("FLUVIAL_TIMEOUT", 1800))
+
+
+def set_timeout(seconds: float) -> None:
+    """Give up on any communication that this rank has waited `seconds` for."""
+    global _timeout
+    if not seconds > 0:
+        raise ValueError(f"the timeout must be a positive number of seconds, but got {seconds}")
+    _timeout = seconds
+
 
 class Operation(NamedTuple):
     """Communication that this rank has begun, and that `peers` must begin too."""
@@ -72,6 +82,10 @@ class Job:
                 os.sched_yield()
                 continue
             time.sleep(_NAP_SECONDS)
+            if time.perf_counter() > patience + _timeout:
+                raise RuntimeError(
+                    f"rank {get_rank()} waited {_timeout:g} s for the {operation.description}. {IN_STEP}"
+                )
             for rank, begun in self._hear_farewells().items():
                 if rank in operation.peers and begun is not None and begun[operation.channel] < operation.number:
                     raise RuntimeError(f"rank {get_rank()} is waiting for rank {rank}, which has finished. {IN_STEP}")
