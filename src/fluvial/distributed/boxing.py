@@ -8,7 +8,7 @@ from fluvial.distributed.collectives import all_gather, all_reduce, all_to_all, 
 from fluvial.distributed.deliveries import delivered
 from fluvial.distributed.env import get_rank
 from fluvial.distributed.layout import Layout, part_of
-from fluvial.distributed.routes import before_moving, repeated_dims, route
+from fluvial.distributed.routes import before_moving, route, without_repeats
 from fluvial.distributed.sbp import broadcast, partial_sum
 from fluvial.primitives.creation import zeros_like
 from fluvial.primitives.joining import embed
@@ -28,13 +28,14 @@ def boxed(piece: Tensor, whole: Meta, source: Layout, target: Layout) -> Tensor:
 
 def boxed_to_read(piece: Tensor, whole: Meta, source: Layout, target: Layout) -> Tensor:
     """`boxed`, on one placement, for a result that nothing writes to. What was expanded stays so."""
-    repeated = repeated_dims(whole, source.sbp, target.sbp)
+    repeated, sbp = without_repeats(whole, source.sbp, target.sbp)
     if not repeated or source.placement._index is None:
         return boxed(piece, whole, source, target)
     for dim in repeated:
         piece = piece.narrow(dim, 0, 1)
     distinct = whole.fresh([1 if dim in repeated else size for dim, size in enumerate(whole.shape, -whole.ndim)])
-    return boxed(piece, distinct, source, target).expand(target.piece(whole.shape, source.placement._index).shape)
+    piece = boxed(piece, distinct, source, target.with_sbp(*sbp))
+    return piece.expand(target.piece(whole.shape, source.placement._index).shape)
 
 
 def _along(axes: tuple[int, ...], piece: Tensor, whole: Meta, source: Layout, target: Layout) -> Tensor:

@@ -84,18 +84,19 @@ def _lacking(mesh: Mesh, source: MeshSbp, target: MeshSbp) -> float:
     return sum(math.prod(new.shape) - math.prod(overlap(old, new).shape) for old, new in pieces) / math.prod(shape)
 
 
-def repeated_dims(whole: Meta, source: MeshSbp, target: MeshSbp) -> list[int]:
-    """The dimensions that `expand` has stretched, of which a conversion needs to move only one slice."""
-    split = {sbp._dim for sbp in source + target}
-    return [
-        dim for dim in range(-whole.ndim, 0) if not whole.strides[dim] and whole.shape[dim] > 1 and dim not in split
-    ]
+def without_repeats(whole: Meta, source: MeshSbp, target: MeshSbp) -> tuple[list[int], MeshSbp]:
+    """Of a dimension that `expand` has stretched, one slice is enough to convert. Returns those, and its target."""
+    split = {sbp._dim for sbp in source}
+    stretched = [dim for dim in range(-whole.ndim, 0) if not whole.strides[dim] and whole.shape[dim] > 1]
+    dims = [dim for dim in stretched if dim not in split]
+    return dims, tuple([broadcast if sbp._dim in dims else sbp for sbp in target])
 
 
 def conversion_bytes(whole: Meta, mesh: Mesh, source: MeshSbp, target: MeshSbp) -> float:
     """What all ranks send together, when an op converts this operand."""
-    repeats = math.prod(whole.shape[dim] for dim in repeated_dims(whole, source, target))
-    return route(mesh, source, target).cost * (whole.numel // repeats) * whole.dtype.itemsize
+    repeated, target = without_repeats(whole, source, target)
+    distinct = whole.numel // math.prod(whole.shape[dim] for dim in repeated)
+    return route(mesh, source, target).cost * distinct * whole.dtype.itemsize
 
 
 def before_moving(source: Layout, target: Layout) -> Layout:

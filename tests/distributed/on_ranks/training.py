@@ -54,10 +54,9 @@ def losses(step, sbp=S(0), placement=ALL, count=4, **sizes):  # noqa: B008
     return np.concatenate([step(batch(seed, sbp, placement, **sizes)).numpy().ravel() for seed in range(count)])
 
 
-def local_losses(make_optimizer, steps=1, **sizes):
-    model = network(**sizes)
-    sizes.pop("layers", None)
-    return losses(eager_step(model, make_optimizer(model.parameters()), steps), None, **sizes)
+def local_losses(make_optimizer, steps=1, layers=3, rows=ROWS, width=WIDTH):
+    model = network(layers=layers, width=width)
+    return losses(eager_step(model, make_optimizer(model.parameters()), steps), None, rows=rows, width=width)
 
 
 def adam(parameters):
