@@ -9,7 +9,7 @@ from fluvial.models import GPT, GPTConfig, ParallelPlan
 from fluvial.parallel.automatic.survey import Survey
 
 CONFIG = GPTConfig()
-BATCH, MICRO_BATCH = 512, 1  # sequences in a step, and in each data-parallel rank's micro-batch
+BATCH, MOST_AT_ONCE = 512, 8  # sequences in a step, and in a rank's share of one micro-batch
 WORLDS = 8, 64, 512
 # The tensor and pipeline sizes, and ZeRO's stage. The other ranks share the batch.
 PLANS = {
@@ -25,7 +25,7 @@ PLANS = {
 
 def sent_by_each_rank(world, tensor, pipeline, stage):
     data = world // (tensor * pipeline)
-    steps = BATCH // (data * MICRO_BATCH)
+    steps = max(BATCH // (data * MOST_AT_ONCE), 1)
     with imagining(world):
         plan = ParallelPlan(ranks=range(world), data=data, tensor=tensor, pipeline=pipeline)
     with flow.device("meta"):
@@ -33,7 +33,7 @@ def sent_by_each_rank(world, tensor, pipeline, stage):
     model.to_empty(device="cpu").parallelize(plan)
     if stage:
         flow.parallel.enable_zero(flow.optim.AdamW(model.parameters()), stage)
-    tokens = flow.zeros(data * MICRO_BATCH, CONFIG.context, dtype=flow.int64)
+    tokens = flow.zeros(BATCH // steps, CONFIG.context, dtype=flow.int64)
     survey = Survey(micro_batches=steps)
     survey.run(lambda: model.loss(tokens, tokens).backward())
     return survey.problem.communication() * steps / world

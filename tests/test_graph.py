@@ -1,8 +1,11 @@
 """`nn.Graph`'s settings, against the same step written out in PyTorch."""
 
 import copy
+import functools
 import io
+import operator
 
+import numpy as np
 import pytest
 import torch
 
@@ -149,3 +152,22 @@ def test_checkpointing_saves_memory_and_changes_no_number(marked, monkeypatch):
     (got, memory), (expected, usual_memory) = trained(marked), trained("nothing")
     assert_same(got, expected)
     assert memory < usual_memory / 2
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_compiled_forward_pass_keeps_only_what_a_checkpoint_was_given(static):
+    def outcome(run):
+        flow.manual_seed(0)
+        blocks = [Block() for _ in range(4)]
+        forward = flow.compile(
+            lambda x: functools.reduce(lambda x, block: run(block, x), blocks, x).sum(), static=static
+        )
+        for _ in range(2):
+            loss = forward(flow.randn(512, 16))
+            kept = sum(storage.memory.nbytes for storage, *_ in loss.grad_fn.edges[0].kept if np.ndim(storage.memory))
+            loss.backward()
+        return [p.grad for block in blocks for p in block.parameters()], kept
+
+    (got, memory), (expected, usual_memory) = outcome(flow.utils.checkpoint.checkpoint), outcome(operator.call)
+    assert_same(got, expected)
+    assert memory < usual_memory / 4

@@ -52,7 +52,7 @@ def with_gradients(function, tensors):
     return results, tensors, flow.autograd.grad(outputs, tracked, directions, materialize_grads=True)
 
 
-@for_ops(0.05, lambda op: not op.reads_values)
+@for_ops(0.05)
 def test_op(op):
     for number, sample in enumerate(sample for sample in op.samples if sample.given and "device" not in sample.kwargs):
         local = [x.detach().clone().requires_grad_(x.requires_grad) for x in sample.tensors(flow, requires_grad=True)]
