@@ -23,7 +23,8 @@ from fluvial.core.device import CPU
 from fluvial.core.meta import Meta
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, Wrapping, blank, handle, rewrapped, wrapping_of
-from fluvial.primitives.mutation import copy
+from fluvial.primitives.creation import zeros_like
+from fluvial.primitives.mutation import copy, write
 from fluvial.primitives.pointwise import Elementwise
 
 
@@ -148,7 +149,11 @@ class Template:
             call, places, first = entry
             needed = [value for value in range(first, first + len(call.results)) if value in self.lows]
             is_cheap = first not in stored and isinstance(call.primitive, Elementwise)
-            if not needed or call.primitive is copy or not (is_cheap or checkpointed.issuperset(needed)):
+            if call.primitive is copy:  # it can be repeated only if it leaves nothing of the old value
+                (old, offset), is_cheap = places[0], False
+                if offset or not call.result.is_dense or call.result.nbytes != graph.nbytes.get(old):
+                    continue
+            if not needed or not (is_cheap or checkpointed.issuperset(needed)):
                 continue
             reads = [places[number] for number in read_operands(call)]
             if lost.isdisjoint(operand for operand, _ in reads):
@@ -184,7 +189,10 @@ class Template:
                 view(meta, *places[number]) if number in reads else handle(meta, blank(())._storage)
                 for number, meta in enumerate(call.operands)
             ]
-            made = call.primitive(*operands, attributes=call.attributes)
+            if call.primitive is copy:
+                write(made := zeros_like(operands[0]), operands[1])
+            else:
+                made = call.primitive(*operands, attributes=call.attributes)
             for value, result in enumerate(made if type(made) is tuple else (made,), first):
                 homes[value] = result._storage, 0
         if recorder is not None:

@@ -12,8 +12,8 @@ from tests import programs
 from tests.distributed.on_ranks.layouts import ALL, ALL_BUT_FIRST, COMPILERS, GRID, B, P, S, spread
 from tests.ops.checks import RUNS_EVERYTHING, SEED, assert_same, assert_same_strides, for_ops, is_tensor, leaves, noting
 
-# Of the combinations of layouts for one sample. Only calls with many tensors have more than the larger number.
-MOST_COMBINATIONS = 256 if RUNS_EVERYTHING else 2
+# Of the combinations of layouts for one sample. Only multi-head attention, with a dozen tensors, has over 1,500.
+MOST_COMBINATIONS = 1500 if RUNS_EVERYTHING else 2
 
 
 def sbps_for(x):
