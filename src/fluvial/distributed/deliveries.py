@@ -67,6 +67,6 @@ def delivered(piece: Tensor, whole: Meta, source: Layout, target: Layout) -> Ten
         return parts[0]
     wanted = target.piece(whole.shape, target.placement._index)
     result = zeros(wanted.shape, whole.dtype)
-    for delivery, part in zip(incoming, parts):
-        write(part_of(result, wanted, delivery.part), part)
+    for delivery, arrived in zip(incoming, parts):
+        write(part_of(result, wanted, delivery.part), arrived)
     return result

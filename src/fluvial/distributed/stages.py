@@ -45,8 +45,8 @@ announce_move = AnnounceMove()
 
 @contextlib.contextmanager
 def watching_moves() -> Iterator[set[Move]]:
-    outer = _watch.moves
-    _watch.moves = moves = set()
+    moves: set[Move] = set()
+    outer, _watch.moves = _watch.moves, moves
     try:
         yield moves
     finally:

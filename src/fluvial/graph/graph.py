@@ -199,7 +199,8 @@ class Graph:
 
     def _run_forward(self, *args: Any, **kwargs: Any) -> tuple[Any, list[Any]]:
         """In a pipeline, other micro-batches come between `build` and the backward passes that it asks for."""
-        state.postponed = passes = []
+        passes: list[Any] = []
+        state.postponed = passes
         try:
             return self._run_gradients(*args, **kwargs), passes
         finally:

@@ -55,7 +55,7 @@ class ParallelPlan:
             raise ValueError(
                 f"ParallelPlan: the sizes {sizes} must multiply to the number of ranks, {len(self.ranks)}."
             )
-        self._axes = [name for name in ("data", "tensor") if name in sizes] or ["replica"]
+        self._axes: list[str] = [name for name in ("data", "tensor") if name in sizes] or ["replica"]
         meshes = np.reshape(self.ranks, [-1, *(sizes.get(name, 1) for name in self._axes)])
         self._stages = [] if self.kind == "none" else [placement("cpu", mesh) for mesh in meshes]
         self._activations = self._split("data", 0)

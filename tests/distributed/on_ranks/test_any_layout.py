@@ -87,3 +87,31 @@ def test_program_of_views_and_writes(seed, mode):
             got = outcome(function, in_random_layouts(programs.inputs(flow, seed), seed))
             assert_same(got, expected)
             assert_same_strides(got[0], expected[0])
+
+
+def higher_derivatives(function, tensors):
+    """A batch of first derivatives, and the derivative of their squares."""
+    flow.manual_seed(0)
+    tracked = [x for x in tensors if x.requires_grad]
+    outputs = [x for x in leaves(function(*tensors)) if is_tensor(x) and x.requires_grad]
+    if not outputs or not tracked:
+        return []
+    batch = [flow.rand_like(x.expand(2, *x.shape), dtype=flow.float64).to(x.dtype) for x in outputs]
+    first = flow.autograd.grad(outputs, tracked, batch, create_graph=True, allow_unused=True, is_grads_batched=True)
+    squares = [x.abs().square().sum() for x in first if x is not None and x.requires_grad]
+    return first, flow.autograd.grad(squares, tracked, materialize_grads=True) if squares else []
+
+
+@for_ops(0.03, lambda op: not op.reads_values and not op.is_undefined)
+def test_higher_and_batched_derivatives(op):
+    for number, sample in enumerate(sample for sample in op.samples if sample.given and "device" not in sample.kwargs):
+        local = [
+            x.detach().clone().requires_grad_(x.requires_grad) for x in sample.tensors(flow, "float64", 0, None, True)
+        ]
+        tensors = in_random_layouts(local, f"{SEED} {op} {number}")
+        try:
+            expected = higher_derivatives(op.bound(sample), local)
+        except RuntimeError:  # no such derivative, or not in this dtype
+            continue
+        with noting(sample, tensors[0].placement, [x.sbp for x in tensors]):
+            assert_same(higher_derivatives(op.bound(sample), tensors), expected, precision="float32")

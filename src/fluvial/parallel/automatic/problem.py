@@ -55,7 +55,9 @@ class Port(NamedTuple):
     number: int
 
     def sbp(self, signatures: Sequence[Signature] | None = None) -> MeshSbp:
-        return tuple([one[self.is_result][self.number] for one in signatures or self.choice.picked])  # type: ignore[index]
+        return tuple(
+            [(x.results if self.is_result else x.operands)[self.number] for x in signatures or self.choice.picked]
+        )
 
 
 class Flow(NamedTuple):
@@ -141,7 +143,7 @@ class Problem:
             shares = np.array([_held_share(port, option) for option in variants[port.choice]])
             yield (port.choice,), shares * (nbytes * prices.memory + _HELD_BYTES)
         for flow in self.flows:
-            sources, targets = ([port.sbp(option) for option in variants[port.choice]] for port in flow[:2])  # type: ignore[attr-defined]
+            sources, targets = ([port.sbp(option) for option in variants[port.choice]] for port in flow[:2])
             sent = np.array([[flow.sent(source, target) for target in targets] for source in sources])
             costs = sent / len(flow.placements[0]._ranks) + (sent > 0) * (prices.message * flow.share + _MESSAGE)
             is_own = flow.source.choice is flow.target.choice
