@@ -14,6 +14,8 @@ _PUBLIC = (
     "fluvial.nn.functional",
     "fluvial.primitives.methods",
     "fluvial.distributed.conversion",
+    "fluvial.distributed.explicit",
+    "fluvial.comm",
 )
 _INTERNAL = ("fluvial.core", "fluvial.primitives", "fluvial.compiler", "fluvial.distributed", "fluvial.backends")
 _TRANSPARENT = (
