@@ -20,9 +20,9 @@ from fluvial.distributed.explicit.tensors import (
     broadcast,
     reduce,
     reduce_scatter,
-    reduce_scatter_tensor,
 )
 from fluvial.distributed.explicit.tensors import gather as _gather
+from fluvial.distributed.explicit.tensors import reduce_scatter_tensor as _reduce_scatter_tensor
 from fluvial.distributed.explicit.tensors import scatter as _scatter
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops import empty, tensor
@@ -55,6 +55,16 @@ def scatter(tensor: Tensor, scatter_list: list[Tensor] | None = None, src: int =
     tensor([1., 1.])
     """
     _scatter(tensor, scatter_list if src == env.get_rank() else None, src)
+
+
+def reduce_scatter_tensor(output_tensor: Tensor, input_tensor: Tensor) -> None:
+    """Sum the ranks' inputs, and give each rank its part of the first dimension.
+
+    >>> reduce_scatter_tensor(x := flow.zeros(2), flow.ones(1, 2))
+    >>> x
+    tensor([1., 1.])
+    """
+    _reduce_scatter_tensor(output_tensor, input_tensor)
 
 
 def send(input: Tensor, dst: int, send_meta: bool = True) -> None:

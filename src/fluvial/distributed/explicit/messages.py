@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import numpy as np
 
+from fluvial.core.dispatch import data_of
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.explicit import mailbox
@@ -55,6 +56,12 @@ def _note_source(out: np.ndarray) -> None:
     out[...] = _latest_source
 
 
+def _value_now(number: Tensor) -> int:
+    """`item`, which a static plan would refuse. This one stops it from being replayed instead."""
+    run_pending()
+    return int(data_of(number)[:8].view(np.int64)[0])
+
+
 class _Receiving(Work):
     """Its ticket is a tensor, so that a replay posts and collects a receive of its own."""
 
@@ -74,17 +81,15 @@ class _Receiving(Work):
         return True
 
     def is_completed(self) -> bool:
-        run_pending()
-        return mailbox.has_arrived(self._ticket.item()) and self.wait()
+        return mailbox.has_arrived(_value_now(self._ticket)) and self.wait()
 
     def source_rank(self) -> int:
         """The sender's number in the group."""
         self.wait()
         if len(self._sources) == 1:
             return self._group._ranks.index(self._sources[0])
-        run_pending()
         assert self._source is not None
-        return self._group._ranks.index(self._source.item())
+        return self._group._ranks.index(_value_now(self._source))
 
 
 def isend(
