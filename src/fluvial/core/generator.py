@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 import operator
 import os
 import struct
 import threading
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -22,7 +22,26 @@ from fluvial.ir import dtypes
 _PYTORCH_STATE_BYTES = 5056
 _KEY, _INT64 = struct.Struct("=QQ"), np.dtype(np.int64)
 _lock = threading.Lock()
-_epochs = itertools.count()
+
+
+@dataclass
+class GlobalStream:
+    """The draws for global tensors. Before the first, the ranks agree on rank 0's `seed` and `first` number."""
+
+    seed: int
+    first: int = 0
+    draws: int = 0
+    is_agreed: bool = False
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.seed, self.first + self.draws
+
+    def next_key(self) -> np.ndarray:
+        with _lock:
+            position = self.position
+            self.draws += 1
+        return np.frombuffer(_KEY.pack(*position), _INT64)
 
 
 class Generator:
@@ -44,7 +63,8 @@ class Generator:
             raise ValueError(f"manual_seed: the seed must fit in 64 bits, but got {seed}.")
         if state.recorder is not None:
             state.recorder.forbid_replay()
-        self._seed, self._draws, self._epoch = operator.index(seed) % 2**64, 0, next(_epochs)
+        self._seed, self._draws = operator.index(seed) % 2**64, 0
+        self._global = GlobalStream(self._seed)
         return self
 
     def seed(self) -> int:
@@ -55,17 +75,20 @@ class Generator:
         return self._seed
 
     def get_state(self) -> Tensor:
-        return share_array(np.array([self._seed, self._draws], "<u8").view(np.uint8))
+        """The seed and the count of draws, for local tensors and then for global ones."""
+        return share_array(np.array([self._seed, self._draws, *self._global.position], "<u8").view(np.uint8))
 
     def set_state(self, new_state: Tensor) -> Self:
         if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
             raise TypeError("set_state: expected a uint8 tensor, as `get_state` gives.")
         if new_state.shape == (_PYTORCH_STATE_BYTES,):  # so that a run saved there can resume, with other numbers
             return self.manual_seed(int.from_bytes(hashlib.sha256(read(new_state).tobytes()).digest()[:8]))
-        if new_state.shape != (16,):
-            raise RuntimeError(f"set_state: expected 16 bytes, as `get_state` gives, but got {list(new_state.shape)}.")
-        seed, draws = read(new_state).copy().view("<u8").tolist()
+        if new_state.shape not in ((16,), (32,)):  # the shorter has no global draws
+            raise RuntimeError(f"set_state: expected 32 bytes, as `get_state` gives, but got {list(new_state.shape)}.")
+        (seed, draws, *position), stream = read(new_state).copy().view("<u8").tolist(), self._global
         self.manual_seed(seed)._draws = draws
+        if position:  # a rank may restore its own state alone, if no global draw has come between
+            self._global = stream if stream.position == tuple(position) else GlobalStream(*position)
         return self
 
     def _next_key(self) -> np.ndarray:

@@ -61,7 +61,7 @@ def initial_seed() -> int:
 
 
 def get_rng_state() -> Tensor:
-    """The default generator's state.
+    """The default generator's state, for local and for global tensors.
 
     >>> get_rng_state().dtype
     fluvial.uint8
