@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from fluvial.core import trees
+from fluvial.core.host import computed
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.conversion import from_whole
 from fluvial.distributed.relayout import in_layout
@@ -161,7 +162,7 @@ class Optimizer(Hooked):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy the options and state from `state_dict`. If they do not fit, nothing changes."""
         state_dict = self._filtered("before_loading", dict(state_dict))
-        saved = copy.deepcopy(state_dict["param_groups"])
+        saved = copy.deepcopy(trees.map_leaves(_local, state_dict["param_groups"]))
         sizes = [[len(group["params"]) for group in groups] for groups in (saved, self.param_groups)]
         if sizes[0] != sizes[1]:
             raise ValueError(f"load_state_dict: the saved parameter groups have sizes {sizes[0]}, not {sizes[1]}.")
@@ -178,7 +179,9 @@ class Optimizer(Hooked):
     def _restored(self, param: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
         """A copy of one parameter's state, in that parameter's dtype and layout."""
         return {
-            name: copy.deepcopy(value) if name == "step" else trees.map_leaves(lambda x: _copy_for(param, x), value)
+            name: copy.deepcopy(_local(value))
+            if name == "step"
+            else trees.map_leaves(lambda x: _copy_for(param, x), value)
             for name, value in saved.items()
         }
 
@@ -194,14 +197,23 @@ def _shallow_copy(entry: Any) -> Any:
     return dict(entry) if type(entry) is dict else entry
 
 
+def _local(value: Any) -> Any:
+    """A checkpoint that one rank has read for all has only global tensors, even for what was saved from local ones."""
+    return computed(value) if isinstance(value, Tensor) and value._meta.layout is not None else value
+
+
 def _copy_for(param: Tensor, value: Any) -> Any:
     if not isinstance(value, Tensor):
         return copy.deepcopy(value)
     value = value.detach()
     dtype = param.dtype if param.dtype.is_floating_point and value.dtype.is_floating_point else value.dtype
     is_alike = value.shape == param.shape
+    if value.is_global and (param.is_local or (not is_alike and value.placement != param.placement)):
+        value = _local(value)
     if param._meta.layout is not None and value._meta.layout is None and (is_alike or value.ndim):
         value = from_whole(value, param.placement, param.sbp if is_alike else (broadcast,) * len(param.sbp))
     elif is_alike and value._meta.layout is not None and param._meta.layout is not None:
         value = like_gradient(value, param)
-    return like_gradient(empty_like(param, dtype=dtype), param).copy_(value) if is_alike else value.to(dtype, copy=True)
+    if not is_alike:
+        return value.to(dtype, copy=True)
+    return like_gradient(empty_like(like_gradient(param.detach(), param), dtype=dtype), param).copy_(value)

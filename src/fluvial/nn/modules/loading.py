@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fluvial.autograd.modes import no_grad
+from fluvial.core.host import computed
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.conversion import from_whole
 from fluvial.ir import dtypes
@@ -90,8 +91,6 @@ def fault_in(key: str, source: Any, destination: Tensor, assign: bool) -> str | 
             return f"{key} requires grad, so it cannot become {source.dtype}. Leave out assign=True."
     elif source.device != destination.device:
         return f"{key} is on {source.device} in the checkpoint, but on {destination.device} here. Pass assign=True."
-    elif source._meta.layout is not None and (is_lazy(destination) or destination._meta.layout is None):
-        return f"{key} is global in the checkpoint, but local in the model. Call `to_global` on the model first."
     return None
 
 
@@ -111,4 +110,6 @@ def load_tensor(module: Module, name: str, source: Tensor, assign: bool) -> None
             source = from_whole(source, destination.placement, destination.sbp)
         elif source.placement != destination.placement:
             source = source.to_global(placement=destination.placement, sbp=destination.sbp)
+    elif source._meta.layout is not None:
+        source = computed(source)
     destination.copy_(source)
