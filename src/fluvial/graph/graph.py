@@ -273,6 +273,12 @@ class Graph:
             found |= {} if scheduler is None else {f"System-Scheduler-{number}": scheduler}
         return found
 
+    def _parts_to_restore(self) -> dict[str, Any]:
+        """What a sharded checkpoint is read for. ZeRO starts now, so that each rank reads only its share."""
+        for optimizer, _ in self._optimizers if self.config._zero and not self.config._lays_out_automatically else ():
+            enable_zero(optimizer, **self.config._zero or {})
+        return self._modules() | self._trainers()
+
     def state_dict(self, destination: dict[str, Any] | None = None) -> dict[str, Any]:
         """Each module's state dict under its attribute's name, and those of the optimizers, schedulers and scaler."""
         destination = OrderedDict() if destination is None else destination
