@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeAlias
 
 from fluvial.core.device import device as Device
 from fluvial.core.tensor import Tensor
+from fluvial.distributed.placements import placement as Placement
 from fluvial.ops import UntypedStorage, empty, is_storage
 from fluvial.serialization import files, native, pt
 from fluvial.serialization.pt.unpickling import Refusal
@@ -21,6 +22,7 @@ from fluvial.serialization.structure import is_plain_data
 
 MapLocation: TypeAlias = str | Device | Mapping[str, str] | Callable[[Any, str], Any] | None
 _PYTORCH_SUFFIXES = ".pt", ".pth", ".bin", ".ckpt", ".tar"
+_NO_MMAP = "load: mmap=True is for PyTorch's files only. Leave it out."
 _SIGNS_OF_DAMAGE = (
     *(ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError),
     *(pickle.UnpicklingError, struct.error, zipfile.BadZipFile, zlib.error),
@@ -40,16 +42,24 @@ def save(
     _use_new_zipfile_serialization: bool = True,
     *,
     format: Literal["pt", "safetensors"] | None = None,
+    global_dst_rank: int | None = None,
 ) -> None:
     """Write `obj` to a path or a binary file. A path gets either the whole new checkpoint, or keeps what it had.
 
     A name such as *.pt or *.pth gets PyTorch's format, and *.safetensors gets that. With any other name it is
     safetensors if that keeps all of the object: tensors, numbers, strings and None, in dicts, lists and tuples.
 
+    Global tensors need `global_dst_rank`. Every rank then calls this, and that one gathers them and writes.
+
     >>> save({"epoch": 3, "weights": [flow.ones(2)]}, file := io.BytesIO())
     >>> load(io.BytesIO(file.getvalue()))
     {'epoch': 3, 'weights': [tensor([1., 1.])]}
     """
+    if global_dst_rank is not None:
+        from fluvial.serialization.gathered import save_on
+
+        options = pickle_module, pickle_protocol, _use_new_zipfile_serialization
+        return save_on(global_dst_rank, obj, lambda whole: save(whole, f, *options, format=format))
     _check_pickle_module(pickle_module, "save")
     if format not in ("pt", "safetensors", None):
         raise ValueError(f"save: format must be 'pt', 'safetensors' or None, but got {format!r}.")
@@ -78,22 +88,35 @@ def _placed(map_location: MapLocation, storage: UntypedStorage, location: str) -
 
 def load(
     f: files.File,
-    map_location: MapLocation = None,
+    map_location: MapLocation | Placement = None,
     pickle_module: Any = None,
     *,
     weights_only: bool | None = True,
     mmap: bool | None = None,
+    global_src_rank: int | None = None,
     **pickle_load_args: Any,
 ) -> Any:
-    """Read what `save` or `torch.save` wrote, or any safetensors file as a dict of tensors.
+    """Read what `save`, `parallel.save` or `torch.save` wrote, or any safetensors file as a dict of tensors.
 
     It runs no code from the file, unless `weights_only` is False. `map_location` is a device, a dict from the saved
     devices to others, or a function of a storage and its saved device. `mmap` maps a file of PyTorch's into memory.
+
+    With `global_src_rank`, every rank calls this, and that one reads. Tensors are then global, on that rank alone.
+    A placement for `map_location` makes them broadcast on that.
 
     >>> save(flow.ones(2), file := io.BytesIO())
     >>> load(io.BytesIO(file.getvalue()), map_location="meta")
     tensor(..., device='meta', size=(2,))
     """
+    if global_src_rank is not None or isinstance(map_location, Placement):
+        from fluvial.serialization.gathered import broadcast_on, load_on
+
+        where, device = (map_location, "cpu") if isinstance(map_location, Placement) else (None, map_location)
+        options: dict[str, Any] = {"weights_only": weights_only, "mmap": mmap, **pickle_load_args}
+        read = functools.partial(load, f, device, pickle_module, **options)
+        return (
+            broadcast_on(where, read()) if where and global_src_rank is None else load_on(global_src_rank, read, where)
+        )
     _check_pickle_module(pickle_module, "load")
     if not isinstance(map_location, str | Device | Mapping | None) and not callable(map_location):
         raise TypeError(f"load: map_location must be a device, a dict or a function, but got {map_location!r}.")
@@ -107,12 +130,19 @@ def load(
         storage = place(tensor.untyped_storage(), "cpu")
         return empty(0, dtype=tensor.dtype, device=storage.device).set_(storage, 0, tensor.shape)
 
+    if isinstance(f, str | os.PathLike) and os.path.isdir(f):
+        from fluvial.serialization.sharded.reading import Reader
+
+        if mmap:
+            raise NotImplementedError(_NO_MMAP)
+        with Reader(f) as reader:
+            return reader.contents(lambda name: place_tensor(reader.tensor(name)))
     with files.opened(f) as stream, Device("cpu"):
         start = stream.read(9)
         stream.seek(-len(start), io.SEEK_CUR)
         if not pt.is_pt(start):
             if mmap:
-                raise NotImplementedError("load: mmap=True is for PyTorch's files only. Leave it out.")
+                raise NotImplementedError(_NO_MMAP)
             return native.read(stream, place_tensor)
         try:
             return pt.read(stream, place, weights_only is not False, bool(mmap), pickle_load_args)

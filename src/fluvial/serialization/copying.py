@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import copyreg
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from fluvial.backends.allocator import allocate
 from fluvial.core.device import device as Device
 from fluvial.core.device import usable
+from fluvial.core.dispatch import refresh
 from fluvial.core.host import computed
 from fluvial.core.meta import meta_of
 from fluvial.core.state import state
@@ -41,15 +43,20 @@ def rebuild_tensor(
     device: Device,
     requires_grad: bool,
 ) -> Tensor:
-    return _leaf(cls, handle(meta_of(shape, dtype, usable(device), strides), storage, offset), requires_grad)
+    return leaf_of(cls, handle(meta_of(shape, dtype, usable(device), strides), storage, offset), requires_grad)
 
 
 for _kind in Storage, BorrowedStorage, SharedStorage:
     copyreg.pickle(_kind, lambda storage: (rebuild_storage, (storage.memory,)))
 
 
-def _leaf(cls: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
+def leaf_of(cls: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
     return alias(data, into=object.__new__(cls)).requires_grad_(requires_grad)
+
+
+def memory_of(tensor: Tensor) -> Hashable:
+    """Equal for tensors that are tied: that view the same memory in the same way."""
+    return refresh(tensor)._storage, tensor._offset, tensor._meta
 
 
 def attributes_of(tensor: Tensor) -> dict[str, Any]:
@@ -77,7 +84,7 @@ def __deepcopy__(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
         data = handle(tensor._meta, memo[storage], tensor._offset)
     else:
         data = tensor.detach().clone()
-    result = memo[id(tensor)] = _leaf(type(tensor), data, tensor.requires_grad)
+    result = memo[id(tensor)] = leaf_of(type(tensor), data, tensor.requires_grad)
     result.__dict__.update(copy.deepcopy(attributes_of(tensor), memo))
     if not isinstance(tensor, Parameter) and tensor.grad is not None:  # as in PyTorch, a parameter's stays behind
         result.grad = copy.deepcopy(tensor.grad, memo)

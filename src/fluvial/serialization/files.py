@@ -23,6 +23,7 @@ _DTYPES = {
     "BF16": dtypes.bfloat16, "F32": dtypes.float32, "F64": dtypes.float64, "C64": dtypes.complex64,
 }  # fmt: skip
 _LENGTH_BYTES = 8
+SIGNS_OF_BAD_STRUCTURE = AttributeError, LookupError, RuntimeError, TypeError, ValueError
 
 
 def _is_path(file: File, method: str) -> bool:
@@ -37,6 +38,12 @@ def name_of(file: File) -> str:
 
 def damaged(file: File, reason: str) -> Exception:
     return RuntimeError(f"load: {name_of(file)} is damaged, or is not a checkpoint ({reason}).")
+
+
+def too_new(file: File, version: str, known: int) -> Exception:
+    return RuntimeError(
+        f"load: {name_of(file)} has format version {version}, but this fluvial reads up to {known}. Upgrade fluvial."
+    )
 
 
 def write(file: Any, arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
@@ -81,6 +88,10 @@ def _replacing(path: str) -> Iterator[str]:
         with contextlib.suppress(OSError):
             os.remove(draft)
         raise
+    flush_folder(folder)
+
+
+def flush_folder(folder: str) -> None:
     with contextlib.suppress(OSError):  # some file systems cannot flush a folder
         _flush(folder)
 

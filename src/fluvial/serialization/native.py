@@ -9,9 +9,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from fluvial.core.host import read as read_array
+from fluvial.core.host import share_array
 from fluvial.core.tensor import Tensor
 from fluvial.serialization import files
-from fluvial.serialization.structure import Decoder, Encoder
+from fluvial.serialization.structure import Decoder, Encoder, check_is_local, storable
 
 VERSION = 1
 
@@ -28,31 +30,45 @@ def _checksum(structure: str, arrays: Mapping[str, np.ndarray]) -> str:
 def write(obj: Any, f: files.File) -> None:
     encoder = Encoder()
     structure = json.dumps(encoder.encode(obj), separators=(",", ":"), allow_nan=False)
+    for name, tensor in encoder.tensors.items():
+        check_is_local(tensor, name)
+    arrays = {name: storable(read_array(tensor)) for name, tensor in encoder.tensors.items()}
     metadata = {
         "format": "pt",  # Hugging Face's loaders ask whose conventions the weights follow
         "fluvial.version": str(VERSION),
         "fluvial.structure": structure,
-        "fluvial.crc32": _checksum(structure, encoder.arrays),
+        "fluvial.crc32": _checksum(structure, arrays),
     }
-    files.write(f, encoder.arrays, metadata)
+    files.write(f, arrays, metadata)
+
+
+class _ArrayDecoder(Decoder):
+    def __init__(self, arrays: dict[str, np.ndarray], place: Callable[[Tensor], Tensor]) -> None:
+        super().__init__({})
+        self._arrays, self._place = arrays, place
+
+    def _stored(self, name: str, complex128: bool) -> Tensor:
+        if name not in self._data:
+            array = self._arrays[name]
+            self._data[name] = self._place(share_array(array.view(np.complex128).squeeze(-1) if complex128 else array))
+        return self._data[name]
 
 
 def read(f: IO[bytes], place: Callable[[Tensor], Tensor]) -> Any:
     arrays, metadata = files.read(f)
-    decoder = Decoder(arrays, place)
+    decoder = _ArrayDecoder(arrays, place)
     if not any(key.startswith("fluvial.") for key in metadata):
         return {name: decoder.tensor(name) for name in arrays}
+    if "fluvial.sharded.version" in metadata:
+        raise RuntimeError(f"load: {files.name_of(f)} is the index of a sharded checkpoint. Pass its folder.")
     version, structure = metadata.get("fluvial.version", ""), metadata.get("fluvial.structure", "")
     if version.isdecimal() and int(version) > VERSION:
-        raise RuntimeError(
-            f"load: {files.name_of(f)} has format version {version}, but this fluvial reads up to {VERSION}."
-            " Upgrade fluvial."
-        )
+        raise files.too_new(f, version, VERSION)
     if version != str(VERSION) or metadata.get("fluvial.crc32") != _checksum(structure, arrays):
         raise files.damaged(f, "its contents do not match their checksum")
     try:
         return decoder.decode(json.loads(structure))
     except NotImplementedError:
         raise
-    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as fault:
+    except files.SIGNS_OF_BAD_STRUCTURE as fault:
         raise files.damaged(f, f"its structure is invalid: {fault!r}") from None

@@ -1,20 +1,18 @@
-"""Version 1 of the checkpoint format: a nested object, as JSON and a flat dict of arrays. See docs/checkpoints.md."""
+"""Version 1 of the checkpoint format: a nested object, as JSON and a flat dict of tensors. See docs/checkpoints.md."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
-from fluvial.core.dispatch import refresh
-from fluvial.core.host import read, share_array
 from fluvial.core.tensor import Tensor
 from fluvial.nn.parameter import Parameter
-from fluvial.serialization.copying import attributes_of
+from fluvial.serialization.copying import attributes_of, memory_of
 
 _RESERVED_NAME = "__metadata__"
 _SEQUENCES = {"list": list, "tuple": tuple}
@@ -37,15 +35,21 @@ def is_plain_data(value: Any, enclosing: tuple[int, ...] = ()) -> bool:
 def check_is_local(tensor: Tensor, name: str) -> None:
     if tensor._meta.layout is not None:
         raise NotImplementedError(
-            f"save: {name} is a global tensor. Gather it on every rank, with"
-            " `fluvial.from_numpy(tensor.numpy(force=True))`, and save the result on one."
+            f"save: {name} is a global tensor. Gather it on one rank by passing `global_dst_rank` on all, or let"
+            " each write its own pieces with `fluvial.parallel.save`."
         )
+
+
+def storable(array: np.ndarray) -> np.ndarray:
+    """Safetensors takes the bytes as they lie, and has no complex128."""
+    array = np.asarray(array, order="C")
+    return array[..., None].view(np.float64) if array.dtype == np.complex128 else array
 
 
 class Encoder:
     def __init__(self) -> None:
-        self.arrays: dict[str, np.ndarray] = {}
-        self._names: dict[tuple[Any, ...], str] = {}  # by the memory that a tensor views
+        self.tensors: dict[str, Tensor] = {}
+        self._names: dict[Hashable, str] = {}  # by the memory that a tensor views
 
     def encode(self, value: Any, path: tuple[str, ...] = ()) -> Any:
         if isinstance(value, np.generic) and value.dtype.kind in "biufcU":
@@ -71,13 +75,10 @@ class Encoder:
         )
 
     def _tensor(self, tensor: Tensor, path: str) -> dict[str, Any]:
-        check_is_local(tensor, path or "the object")
-        memory = refresh(tensor)._storage, tensor._offset, tensor._meta
-        name = self._names.get(memory)
+        name = self._names.get(memory := memory_of(tensor))
         if name is None:
             name = self._names[memory] = self._free_name(path or "tensor")
-            array = np.asarray(read(tensor), order="C")  # safetensors takes the bytes as they lie
-            self.arrays[name] = array[..., None].view(np.float64) if array.dtype == np.complex128 else array
+            self.tensors[name] = tensor
         flags = {
             "complex128": tensor.dtype._numpy == np.complex128,
             "parameter": isinstance(tensor, Parameter),
@@ -88,13 +89,12 @@ class Encoder:
     def _free_name(self, path: str) -> str:
         path = path.encode(errors="backslashreplace").decode()
         candidates = itertools.chain([path], (f"{path}#{number}" for number in itertools.count(1)))
-        return next(name for name in candidates if name not in self.arrays and name != _RESERVED_NAME)
+        return next(name for name in candidates if name not in self.tensors and name != _RESERVED_NAME)
 
 
 class Decoder:
-    def __init__(self, arrays: dict[str, np.ndarray], place: Callable[[Tensor], Tensor]) -> None:
-        self._arrays, self._place = arrays, place
-        self._data: dict[str, Tensor] = {}
+    def __init__(self, data: Mapping[str, Tensor]) -> None:
+        self._data = dict(data)
         self._tensors: dict[tuple[str, bool, bool], Tensor] = {}
 
     def decode(self, node: Any) -> Any:
@@ -115,12 +115,11 @@ class Decoder:
         self, name: str, complex128: bool = False, parameter: bool = False, requires_grad: bool = False
     ) -> Tensor:
         """Tied tensors come back as one object, or where their flags differ, on one memory."""
-        if name not in self._data:
-            array = self._arrays[name]
-            array = array.view(np.complex128).squeeze(-1) if complex128 else array
-            self._data[name] = self._place(share_array(array))
         key = name, parameter, requires_grad
         if key not in self._tensors:
-            data = self._data[name].detach()
+            data = self._stored(name, complex128).detach()
             self._tensors[key] = Parameter(data, requires_grad) if parameter else data.requires_grad_(requires_grad)
         return self._tensors[key]
+
+    def _stored(self, name: str, complex128: bool) -> Tensor:
+        return self._data[name]
