@@ -68,7 +68,7 @@ def get_default_device() -> device:
     >>> get_default_device()
     device(type='cpu')
     """
-    return state.default_device or CPU
+    return usable(None)
 
 
 def set_default_device(device: str | int | device | None) -> None:
@@ -79,7 +79,7 @@ def set_default_device(device: str | int | device | None) -> None:
 def usable(requested: str | int | device | None) -> device:
     """The one object that tensors on that device carry."""
     if requested is None:
-        return state.default_device or CPU
+        return META if state.default_device is META else CPU
     if requested is CPU:
         return CPU
     kind = device(requested).type

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fluvial.core.device import device as Device
     from fluvial.core.level import Level
     from fluvial.distributed.advice import Advisor
+    from fluvial.distributed.defaults import GlobalMode
     from fluvial.ir.dtypes import dtype as DType
 
 
@@ -24,8 +25,8 @@ class _State(threading.local):
     is_substituting: bool = False  # inside `functional_call`, where static plans would read the wrong tensors
     in_inference_mode: bool = False
     autocast: tuple[tuple[str, DType], ...] = ()  # each type of device for which it is on, with its dtype
-    default_device: Device | None = None  # where factories make tensors; None is the CPU
-    outer_devices: tuple[Device | None, ...] = ()  # to go back to, as `with device` blocks end
+    default_device: Device | GlobalMode | None = None  # where factories make tensors; None is the CPU
+    outer_devices: tuple[Device | GlobalMode | None, ...] = ()  # to go back to, as `with device` blocks end
     asks_subclasses: bool = True  # whether ops go to their arguments' `__torch_function__`
     loss_scale: Callable[[], float] | None = None  # in a graph, what `backward` multiplies its gradients by
     defers_reduction: bool = False  # under `no_sync`, where `backward` leaves gradients as each rank's own sums

@@ -10,6 +10,7 @@ from fluvial.core.errors import error, published
 from fluvial.core.meta import Size
 from fluvial.core.promotion import get_default_dtype, set_default_dtype
 from fluvial.core.tensor import Tensor, method
+from fluvial.distributed.defaults import is_global_by_default
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.creation import empty
@@ -27,6 +28,8 @@ _NAMES |= {dtype: f"UInt{8 * dtype.itemsize}Tensor" for dtype in (dtypes.uint16,
 
 def _constructed(args: tuple[Any, ...], dtype: DType, device: str | Device | None) -> Tensor:
     """From sizes, from a sequence of numbers, or as a view of a tensor or a storage."""
+    if device is None and not is_global_by_default():
+        device = "cpu"  # as in PyTorch, whatever the default device
     if len(args) != 1 or isinstance(args[0], numbers.Number | Size):
         return empty(*args or (0,), dtype=dtype, device=device)
     (source,) = args
@@ -42,7 +45,7 @@ def _constructed(args: tuple[Any, ...], dtype: DType, device: str | Device | Non
 def _new(cls: type[Tensor], *args: Any, device: str | Device | None = None) -> Tensor:
     """`Tensor(2, 3)` is `empty(2, 3)`, `Tensor([2, 3])` holds those numbers, and `Tensor(x)` is a view of `x`."""
     dtype = args[0].dtype if args and isinstance(args[0], Tensor) else get_default_dtype()
-    result = _constructed(args, dtype, device or "cpu")  # as in PyTorch, whatever the default device
+    result = _constructed(args, dtype, device)
     result.__class__ = cls
     return result
 
@@ -63,7 +66,7 @@ class _TensorType(type):
     is_cuda = is_sparse = False
 
     def __call__(cls, *args: Any, device: str | Device | None = None) -> Tensor:
-        return _constructed(args, cls.dtype, device or "cpu")
+        return _constructed(args, cls.dtype, device)
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.is_cpu

@@ -11,8 +11,10 @@ from fluvial.core.errors import Unsupported, error
 from fluvial.core.meta import checked_sizes, meta_of
 from fluvial.core.promotion import default_of, get_default_dtype
 from fluvial.core.shortcuts import shortcut
+from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias, blank, method, operand, tensor_argument
 from fluvial.distributed.conversion import global_blank, laid_out
+from fluvial.distributed.defaults import GlobalMode
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.forms import with_out
@@ -67,6 +69,10 @@ def made(make: Maker, like: Tensor | tuple[int, ...], default_dtype: DType, opti
         check_options(options)
     placement, sbp, device = options.get("placement"), options.get("sbp"), options.get("device")
     is_global = placement is not None or sbp is not None
+    mode = state.default_device
+    if type(mode) is GlobalMode and device is None and (is_global or not isinstance(like, Tensor)):
+        ndim = like.ndim if isinstance(like, Tensor) else len(like)
+        (placement, sbp), is_global = mode.completed(placement, sbp, ndim), True
     if is_global:
         like = global_blank(like.shape if isinstance(like, Tensor) else like, placement, sbp)
     elif not isinstance(like, Tensor):

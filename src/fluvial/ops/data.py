@@ -21,6 +21,7 @@ from fluvial.core.promotion import common_dtype, default_of, promote_types
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.distributed.conversion import from_whole
+from fluvial.distributed.defaults import GlobalMode, is_global_by_default
 from fluvial.distributed.sbp import broadcast
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
@@ -132,9 +133,12 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
         result = _copied(*_as_array(data, options.get("dtype")))
         if state.recorder is not None and state.recorder.is_static:
             result = result.clone()  # each replay needs its own
-    if options.get("placement") is not None or options.get("sbp") is not None:
+    mode = state.default_device
+    if type(mode) is GlobalMode and options.get("device") is None:
+        result = from_whole(result, *mode.completed(options.get("placement"), options.get("sbp"), result.ndim))
+    elif options.get("placement") is not None or options.get("sbp") is not None:
         result = from_whole(result, options.get("placement"), options.get("sbp"))
-    elif options.get("device") is not None or state.default_device is not None:
+    elif options.get("device") is not None or mode is not None:
         result = result.to(usable(options.get("device")))
     return tracked_if_asked(result, options)
 
@@ -146,9 +150,12 @@ def as_tensor(data: Any, dtype: DType | None = None, device: str | Device | None
     >>> as_tensor(x) is x
     True
     """
+    if device is None and state.default_device is not None:
+        if is_global_by_default():
+            return data.to(dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype)
+        device = usable(None)
     if isinstance(data, np.ndarray):
         data = borrow_array(data)
-    device = state.default_device if device is None else device
     return data.to(device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 
 

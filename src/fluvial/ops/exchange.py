@@ -17,6 +17,7 @@ from fluvial.core.host import borrow_array, read
 from fluvial.core.meta import checked_sizes
 from fluvial.core.promotion import get_default_dtype
 from fluvial.core.tensor import Tensor, method, tensor_argument
+from fluvial.distributed.defaults import making_tensors_in
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.creation import Options, check_options, checked_dtype, empty, tracked_if_asked
@@ -62,7 +63,8 @@ def from_file(
     check_options(options)
     dtype, (count,) = checked_dtype(options.get("dtype"), get_default_dtype()), checked_sizes((size or 0,))
     if count <= 0:
-        return empty(count, **options)
+        with making_tensors_in(None):
+            return empty(count, **options)
     nbytes = count * dtype.itemsize
     try:
         with open(filename, "a+b" if shared else "rb") as file:

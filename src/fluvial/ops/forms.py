@@ -15,6 +15,7 @@ from fluvial.core.errors import error, published
 from fluvial.core.shortcuts import shortcut
 from fluvial.core.state import forbid_replay, state
 from fluvial.core.tensor import Tensor, alias, method, operand, tensor_argument
+from fluvial.distributed.defaults import is_global_by_default
 from fluvial.primitives.mutation import (
     binary_update,
     check_writable,
@@ -53,8 +54,11 @@ def with_out(function: F) -> F:
     is_factory = "options" in inspect.signature(function).parameters
 
     def writing(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if out is not None and is_factory and kwargs.get("dtype") is None:
-            kwargs["dtype"] = tensor_argument(out).dtype
+        if out is not None and is_factory:
+            if kwargs.get("dtype") is None:
+                kwargs["dtype"] = tensor_argument(out).dtype
+            if is_global_by_default() and getattr(out, "is_local", False) and kwargs.get("placement") is None:
+                kwargs["device"] = kwargs.get("device") or out.device
         try:
             result = function(*args, **kwargs)
         except Exception as fault:

@@ -78,7 +78,7 @@ class ReplayableOptimizer(Optimizer, is_replayable=True):
     def _step_group(self, group: Group, formula: _Formula) -> None:
         if formula.is_differentiable:
             forbid_replay()
-            numbers = stack([as_tensor(x, dtype=dtypes.float64).reshape(()) for x in self._present_numbers(group)])
+            numbers = stack([as_tensor(x, dtypes.float64, "cpu").reshape(()) for x in self._present_numbers(group)])
         else:
             numbers = run_time_input(functools.partial(self._read_numbers, group))
         updates: dict[tuple[str, ...], Callable[..., None]] = {}

@@ -2,4 +2,4 @@
 
 from fluvial.core.namespaces import publish as _publish
 
-_publish(globals(), "checkpoint", "data", "dlpack")
+_publish(globals(), "checkpoint", "data", "dlpack", "global_view")

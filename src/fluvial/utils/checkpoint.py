@@ -29,7 +29,7 @@ class _Stretch:
         self.leaves = [alias(x, refresh(x)._node) if isinstance(x, Tensor) else x for x in leaves]
         self.versions = [(x, x._storage.version) for x in self.leaves if isinstance(x, Tensor)]
         self.rewind = bookmark(default_generator) if preserve_rng_state else None
-        self.autocast = state.autocast
+        self.autocast, self.default_device = state.autocast, state.default_device
         self.count, self.is_running = 0, True
         self.recomputed: dict[int, tuple[Tensor, int]] = {}
 
@@ -57,7 +57,8 @@ class _Stretch:
             # The backward pass may be batched, which the forward pass was not.
             stack.callback(setattr, state, "transforms", state.transforms)
             stack.callback(setattr, state, "autocast", state.autocast)
-            state.transforms, state.autocast = (), self.autocast
+            stack.callback(setattr, state, "default_device", state.default_device)
+            state.transforms, state.autocast, state.default_device = (), self.autocast, self.default_device
             if self.rewind is not None:
                 stack.callback(bookmark(default_generator))
                 self.rewind()

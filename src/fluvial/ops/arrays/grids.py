@@ -73,7 +73,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
         return input.new_empty(0)
     repeats = flag(with_replacement, "with_replacement")
     count = math.comb(shape[0] + (r - 1) * repeats, r)
-    picks = empty((count, r), dtype=dtypes.int64)  # refuses a count that is too large
+    picks = empty((count, r), dtype=dtypes.int64, device="cpu")  # refuses a count that is too large
     if count:
         choices = itertools.combinations_with_replacement if repeats else itertools.combinations
         picks = share_array(np.fromiter(itertools.chain.from_iterable(choices(range(shape[0]), r)), np.int64))

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+from fluvial.distributed.defaults import is_global_by_default, making_tensors_in
 from fluvial.ops import Generator
 from fluvial.utils.data.collation import default_collate, default_convert
 from fluvial.utils.data.dataset import IterableDataset
@@ -121,6 +122,9 @@ class DataLoader(Generic[T]):
         return len(self._index_sampler)
 
     def __iter__(self) -> _Epoch:
+        if is_global_by_default():  # which forked workers would inherit
+            with making_tensors_in(None):
+                return DataLoader.__iter__(self)
         # Drawn with or without workers, so that their number does not change what is drawn next.
         seed, tasks = new_seed(self.generator), iter(self._index_sampler)
         is_batched = self.batch_sampler is not None
@@ -144,6 +148,9 @@ class _Epoch(Iterator[Any]):
         self._loader, self._take = loader, take
 
     def __next__(self) -> Any:
+        if is_global_by_default():  # each rank's batch is its own, not the whole of a global one
+            with making_tensors_in(None):
+                return next(self)
         if (batch := self._take()) is Signal.EXHAUSTED:
             self._take = lambda: Signal.EXHAUSTED  # which lets go of the workers
             raise StopIteration
