@@ -267,6 +267,8 @@ def test_initialization_and_its_timeout():
         assert dist.is_initialized() and dist.get_backend() == "gloo"
         with pytest.raises(ValueError, match="twice"):
             dist.init_process_group()
+        with pytest.raises(RuntimeError, match="waited 0.05 s|left to send"):
+            dist.recv(flow.zeros(1), PREVIOUS)
         receiving = dist.irecv(x, PREVIOUS)
         if WORLD > 1:
             with pytest.raises(RuntimeError, match="waited 0.05 s"):

@@ -115,12 +115,18 @@ def has_arrived(ticket: int) -> bool:
     return ticket not in _posted or _posted[ticket].message is not None
 
 
-def collect(ticket: int) -> Message:
+def collect(ticket: int, may_retry: bool = False) -> Message:
+    """Unless the caller `may_retry`, a receive that times out gives up its claim, so that it swallows no message."""
     if ticket not in _posted:
         raise RuntimeError("wait: this receive has failed already. Post another.")
     receive = _posted[ticket]
-    if not receive.Test():
-        job().wait(Operation(receive, None, 0, (), f"message from one of the ranks {list(receive.sources)}"))
+    try:
+        if not receive.Test():
+            job().wait(Operation(receive, None, 0, (), f"message from one of the ranks {list(receive.sources)}"))
+    except BaseException:
+        if not may_retry:
+            _posted.pop(ticket, None)
+        raise
     message = _posted.pop(ticket).message
     assert message is not None
     traffic["receive"] += 1

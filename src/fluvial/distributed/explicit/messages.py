@@ -42,8 +42,8 @@ def _post(sources: Ranks, topic: _Topic, ticket: np.ndarray) -> None:
     ticket[0] = mailbox.post(sources, topic)
 
 
-def _collect(out: np.ndarray, ticket: np.ndarray) -> None:
-    source, _, array = mailbox.collect(ticket.item())
+def _collect(may_retry: bool, out: np.ndarray, ticket: np.ndarray) -> None:
+    source, _, array = mailbox.collect(ticket.item(), may_retry)
     if (array.dtype, array.size) != (out.dtype, out.size):
         raise RuntimeError(
             f"recv: rank {source} sent {array.dtype}{list(array.shape)}, but the tensor to fill has {out.size} elements"
@@ -65,17 +65,19 @@ def _value_now(number: Tensor) -> int:
 class _Receiving(Work):
     """Its ticket is a tensor, so that a replay posts and collects a receive of its own."""
 
-    def __init__(self, tensor: Tensor, group: ProcessGroup, sources: Ranks, tag: int) -> None:
+    def __init__(self, tensor: Tensor, group: ProcessGroup, sources: Ranks, tag: int, may_retry: bool) -> None:
         _check_tensor(tensor, is_written=True)
         super().__init__([tensor])
-        self._group, self._sources = group, sources
+        self._group, self._sources, self._may_retry = group, sources, may_retry
         self._ticket = _effect(_post, (sources, _topic(group, tag)), size=1, dtype=dtypes.int64)
         self._source: Tensor | None = None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if self._source is None:
             (tensor,), seconds = self._written, _seconds(timeout or None) or self._group._timeout
-            flat = _effect(_collect, (), self._ticket, size=tensor.numel(), dtype=tensor.dtype, timeout=seconds)
+            flat = _effect(
+                _collect, (self._may_retry,), self._ticket, size=tensor.numel(), dtype=tensor.dtype, timeout=seconds
+            )
             self._source = _effect(_note_source, (), size=1, dtype=dtypes.int64)
             write(tensor.detach(), flat.view(tensor.shape))
         return True
@@ -128,7 +130,7 @@ def irecv(
     """
     if (group := _joined(group)) is None:
         return None
-    return _Receiving(tensor, group, _sources(group, src, group_src), tag)
+    return _Receiving(tensor, group, _sources(group, src, group_src), tag, may_retry=True)
 
 
 def send(
@@ -162,7 +164,8 @@ def recv(
     """
     if (group := _joined(group)) is None:
         return -1
-    return group._ranks[_Receiving(tensor, group, _sources(group, src, group_src), tag).source_rank()]
+    receiving = _Receiving(tensor, group, _sources(group, src, group_src), tag, may_retry=False)
+    return group._ranks[receiving.source_rank()]
 
 
 class P2POp:
