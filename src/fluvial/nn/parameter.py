@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
 from fluvial.core.tensor import Tensor, alias
+from fluvial.distributed.defaults import is_global_by_default
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops import empty
 
@@ -70,7 +71,9 @@ class _Uninitialized(Tensor):
 
     def materialize(self, shape: Sequence[int], device: Any = None, dtype: DType | None = None) -> None:
         """Become an ordinary tensor of `shape`, still to be filled. Whoever holds this object sees that."""
-        data = empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        if device is None and not is_global_by_default():
+            device = self.device
+        data = empty(shape, device=device, dtype=dtype or self.dtype)
         del self._stand_in
         self.__class__ = self.cls_to_become  # type: ignore[assignment]
         alias(data, self._node, into=self)

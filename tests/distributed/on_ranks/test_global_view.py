@@ -56,6 +56,7 @@ def test_what_names_its_place_keeps_it():
 def test_a_model_that_is_built_and_trained_in_the_mode_follows_one_process():
     def train():
         model = flow.nn.Sequential(network(), flow.nn.BatchNorm1d(12).double(), flow.nn.LayerNorm(12).double())
+        model.append(flow.nn.LazyLinear(3).double())(batch(9))
         step = eager_step(model, adam(model.parameters()))
         return model, [step(batch(seed)).item() for seed in range(3)]
 
