@@ -1,4 +1,4 @@
-"""Run a program on several ranks of this machine:
+"""Run a program on several ranks:
 
 python -m fluvial.distributed.launch --nproc_per_node 2 train.py --its --own --flags
 """
@@ -6,112 +6,81 @@ python -m fluvial.distributed.launch --nproc_per_node 2 train.py --its --own --f
 from __future__ import annotations
 
 import argparse
-import contextlib
-import importlib.metadata
 import os
 import signal
-import socket
-import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 
 from fluvial.backends.llvm.processor import usable_cores
+from fluvial.distributed import ending, env
+from fluvial.distributed.job import timeout_setting
+from fluvial.distributed.launcher import keeper, links
+from fluvial.distributed.launcher.node import Node, standard_streams
+from fluvial.distributed.launcher.options import parse
+from fluvial.distributed.launcher.supervision import Supervisor
 
-_CLEAN_UP_SECONDS = 3.0  # for ranks that handle a signal
-
-
-def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        "python -m fluvial.distributed.launch",
-        description="Run a program on several ranks of this machine.",
-        allow_abbrev=False,
-    )
-    parser.add_argument("--nproc_per_node", "--nproc-per-node", type=int, default=1, metavar="N", help="how many ranks")
-    parser.add_argument("-m", "--module", action="store_true", help="run the program as `python -m` does")
-    parser.add_argument("program", help="a script, or with -m a module")
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the program")
-    options = parser.parse_args(arguments)
-    if options.nproc_per_node < 1:
-        parser.error(f"--nproc_per_node must be at least 1, but got {options.nproc_per_node}")
-    if not options.module and not os.path.exists(options.program):
-        parser.error(f"there is no script {options.program!r}")
-    return options
+# Variables by which the ranks would take themselves for part of whatever job started the launcher.
+_FOREIGN = "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL", "SLURM_STEP_NUM_TASKS", env.CLAIM, keeper.CHANNEL
 
 
-def _mpiexec() -> str:
-    """The bundled MPICH's launcher for one machine, which unlike the default one opens no TCP port."""
-    files = importlib.metadata.files("mpich") or []
-    return next(str(file.locate()) for file in files if file.name == "mpiexec.gforker")
+def _environment(options: argparse.Namespace) -> dict[str, str]:
+    each = options.nproc_per_node
+    defaults = {"OMP_NUM_THREADS": max(usable_cores() // each, 1)} if each > 1 else {}
+    transport = {"UCX_TLS": "self,sm"} if each > 1 and options.nnodes == 1 else {}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)}
+    settings = {
+        "MASTER_ADDR": options.master_addr,
+        "MASTER_PORT": options.master_port,
+        "WORLD_SIZE": options.nnodes * each,
+        "LOCAL_WORLD_SIZE": each,
+    }
+    return {name: str(value) for name, value in {**defaults, **transport, **inherited, **settings}.items()}
 
 
-def _run_job(count: int, program: list[str]) -> int:
-    """`mpiexec` only starts the ranks: it garbles their output, and exits with 0 when one of them is killed.
-
-    So the ranks get our own standard streams, and each tells us its exit status over a socket.
-    """
-    ours, theirs = socket.socketpair()
-    inherited = [theirs.detach(), *map(os.dup, range(3))]
-    rank = [sys.executable, "-m", "fluvial.distributed.rank_main", ",".join(map(str, inherited)), *program]
-    defaults = {"OMP_NUM_THREADS": str(max(usable_cores() // count, 1)), "UCX_TLS": "self,sm"}
-    with ours, tempfile.TemporaryFile("w+", errors="replace") as remarks:
-        job = subprocess.Popen(
-            [_mpiexec(), "-n", str(count), *rank],
-            stdin=subprocess.DEVNULL,
-            stdout=remarks,
-            stderr=remarks,
-            pass_fds=inherited,
-            env=defaults | os.environ,
-            start_new_session=True,  # the ranks, and all that they start, can then be ended together
-        )
-        try:
-            status = _await_ranks(job, ours, count)
-        finally:
-            _signal_all(job, signal.SIGKILL)
-            job.wait()
-        if status is None:
-            remarks.seek(0)
-            print(f"launch: a rank died, so the job was ended. MPI says:\n{remarks.read().strip()}", file=sys.stderr)
-    return 1 if status is None else status
+def _start_job(node: Node, options: argparse.Namespace, timeout: float) -> dict[int, links.Link]:
+    """Gives the links to other launchers: node 0 has one to each, and they have one to it."""
+    if options.nnodes == 1:
+        node.start_alone()
+        return {}
+    if options.node_rank:
+        master, arguments = links.join_master(options, timeout)
+        node.start_proxy(arguments)
+        return {0: master}
+    others, proxies = links.gather_nodes(options, timeout), node.start_hydra()
+    for number, link in others.items():
+        link.send("proxy", number, proxies[number])
+    node.start_proxy(proxies[0].split())
+    return others
 
 
-def _await_ranks(job: subprocess.Popen[bytes], reports: socket.socket, count: int) -> int | None:
-    """The first exit status that is not 0, or else 0. None if a rank ended without giving one."""
-
-    def interrupt(number: int, frame: object) -> None:
-        _signal_all(job, number)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            job.wait(_CLEAN_UP_SECONDS)
-        sys.exit(128 + number)
-
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, interrupt)
-    reports.settimeout(0.02)
-    while True:
-        has_ended = job.poll() is not None
-        try:
-            (status,) = reports.recv(1)
-        except TimeoutError:
-            if has_ended:
-                return None if count else 0
-        else:
-            if status:
-                return status
-            count -= 1
-
-
-def _signal_all(job: subprocess.Popen[bytes], number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(job.pid, number)
+def _launch(options: argparse.Namespace, timeout: float) -> int:
+    world_size, environment = options.nnodes * options.nproc_per_node, _environment(options)
+    python = [sys.executable] + ["-m", "fluvial.distributed.rank_main"] * (world_size > 1) + ["-m"] * options.module
+    command = [*([] if options.no_python else python), options.program, *options.arguments]
+    if world_size == 1:
+        for number, descriptor in enumerate(standard_streams(options, 0)):
+            os.dup2(descriptor, number)
+        os.execvpe(command[0], command, environment | {"RANK": "0", "LOCAL_RANK": "0"})
+    node = Node(options, command, environment)
+    try:
+        others = _start_job(node, options, timeout)
+        return Supervisor(node, options.node_rank, others, options.nproc_per_node, world_size).run()
+    finally:
+        node.end()
 
 
 def _main(arguments: Sequence[str] | None = None) -> int:
-    options = _parse(arguments)
-    program = ["-m"] * options.module + [options.program, *options.arguments]
-    if options.nproc_per_node == 1:
-        places = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}
-        os.execve(sys.executable, [sys.executable, *program], os.environ | places)
-    return _run_job(options.nproc_per_node, program)
+    ending.stop_watching()
+    options = parse(arguments)
+    if options.timeout:
+        os.environ["FLUVIAL_TIMEOUT"] = str(options.timeout)
+    try:
+        return _launch(options, timeout_setting())
+    except (links.LaunchError, ValueError) as error:
+        print(f"launch: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ import numpy as np
 
 from fluvial.distributed.env import get_rank
 from fluvial.distributed.job import DATA, IN_STEP, Operation, Ranks, job
+from fluvial.distributed.messages import Receipt
+from fluvial.distributed.stalls import by_rank
 from fluvial.ir import dtypes
 
 # For each kind of operation on tensors, how often this rank has taken part, and its share of the bytes in a ring.
@@ -44,7 +46,12 @@ def agree(name: str, ranks: Ranks, whole: np.ndarray, *details: int) -> str:
     extremes = np.array([mark, -mark])
     this.complete(this.group(ranks).Iallreduce(this.mpi.IN_PLACE, extremes, this.mpi.MAX), ranks, ranks, facts)
     if extremes[0] != -extremes[1]:
-        raise RuntimeError(f"rank {get_rank()} began the {facts}, but another rank began something else. {IN_STEP}")
+        own, every = np.array([facts.encode()], "S512"), np.empty(len(ranks), "S512")
+        this.complete(this.group(ranks).Iallgather(as_bytes(own), as_bytes(every)), ranks, ranks, facts)
+        began = by_rank({rank: f"began the {theirs.decode(errors='replace')}" for rank, theirs in zip(ranks, every)})
+        raise RuntimeError(
+            f"rank {get_rank()} began the {facts}, but another rank began something else.\n{began}\n{IN_STEP}"
+        )
     return facts
 
 
@@ -115,8 +122,7 @@ def broadcast(ranks: Ranks, out: np.ndarray, x: np.ndarray) -> None:
 def send(rank: int, x: np.ndarray) -> None:
     """Returns at once. It sends a copy, because the tensor's memory may be used again before the message has left."""
     this, message = job(), as_bytes(x.copy())
-    this.sending = [(request, buffer) for request, buffer in this.sending if not request.Test()]
-    this.sending.append((this.world.Isend(message, rank, DATA), message))
+    this.outbox.post(this.world.Isend(message, rank, DATA), message)
     this.begun["message", get_rank(), rank] += 1
     traffic["send"] += 1
     bytes_sent["send"] += message.nbytes
@@ -124,8 +130,9 @@ def send(rank: int, x: np.ndarray) -> None:
 
 def receive(rank: int, out: np.ndarray) -> None:
     traffic["receive"] += 1
-    request = job().world.Irecv(as_bytes(out), rank, DATA)
-    job().complete(request, ("message", rank, get_rank()), (rank,), f"message of {out.dtype}{list(out.shape)}")
+    this, facts = job(), f"message of {out.dtype}{list(out.shape)}"
+    request = Receipt(this.mpi, this.world, as_bytes(out), rank, DATA, facts)
+    this.complete(request, ("message", rank, get_rank()), (rank,), facts)
 
 
 def exchange(facts: np.ndarray) -> np.ndarray:
