@@ -32,10 +32,10 @@ _DEFAULT_TIMEOUT = 1800.0
 _timeout: float | None = None
 
 
-def set_timeout(seconds: float) -> None:
-    """Give up on any communication that this rank has waited `seconds` for."""
+def set_timeout(seconds: float | None) -> None:
+    """Give up on any communication that this rank has waited `seconds` for. None restores the default."""
     global _timeout
-    if not seconds > 0:
+    if seconds is not None and not seconds > 0:
         raise ValueError(f"the timeout must be a positive number of seconds, but got {seconds}")
     _timeout = seconds
 
