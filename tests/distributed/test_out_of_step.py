@@ -51,12 +51,13 @@ time.sleep(3) if rank == 2 else transport.receive(rank + 1, one)
 if rank: transport.send(rank - 1, one)
 say("passed")
 x.sum().item()
-flow.distributed.job.set_timeout(0.5)
+from fluvial.distributed.job import set_timeout
+set_timeout(0.5)
 print(x) if rank == 0 else time.sleep(600)
 """
     done = launch(3, script(tmp_path, CAUGHT + body))
     assert said(done.stdout) == ["passed"] * 3
-    assert done.returncode == 1 and "rank 0 gave up waiting after 0.5 s" in done.stderr
+    assert done.returncode == 1 and "rank 0 waited 0.5 s" in done.stderr
     assert "rank 0: waiting for the all-gather" in done.stderr and "ranks 1, 2: no answer" in done.stderr
 
 

@@ -143,7 +143,7 @@ class Job:
                     self._declare_deadlock(stuck, answers)
                 if suspects is not None and time.monotonic() - start > timeout:
                     raise RuntimeError(
-                        f"rank {get_rank()} gave up waiting after {timeout:g} s.\n"
+                        f"rank {get_rank()} waited {timeout:g} s, and gave up.\n"
                         f"{stalls.survey(self.everyone, answers, self.finished)}\n"
                         f"{IN_STEP} If a rank is only slow, raise FLUVIAL_TIMEOUT."
                     )
