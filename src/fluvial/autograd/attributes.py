@@ -73,6 +73,11 @@ def is_leaf(tensor: Tensor) -> bool:
 def _get_grad(tensor: Tensor) -> Tensor | None:
     """The gradient that `backward` has accumulated."""
     if state.recorder is not None:
+        if state.postponed:
+            raise RuntimeError(
+                "grad: in a pipeline, the backward pass runs after `build` has returned, so `build` cannot use its"
+                " gradients. To clip them, put `clip_grad_max_norm` in the optimizer's parameter group."
+            )
         state.recorder.note_gradient(tensor)
     return tensor._grad
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from fluvial.autograd.nodes import Leaf
-from fluvial.autograd.retention import store
+from fluvial.autograd.retention import run_afterwards, store
 from fluvial.core.host import depends_on
 from fluvial.core.meta import Meta, memory_order
 from fluvial.core.state import state
@@ -26,7 +26,7 @@ from fluvial.distributed.sharding import sharding
 from fluvial.ir.dtypes import dtype as DType
 
 if TYPE_CHECKING:
-    from fluvial.autograd.replicas import Round
+    from fluvial.autograd.replicas import Replicas, Rounds
 
 BUCKET_BYTES = 4 << 20
 _MOST_IN_FLIGHT = 2  # each holds a copy of its gradients
@@ -61,7 +61,7 @@ class Reduction:
     def __init__(self) -> None:
         self.filling: dict[_Kind, tuple[list[Addend], int]] = {}  # each with its bytes
         self.in_flight: deque[_Flight] = deque()
-        self.rounds: dict[object, Round] = {}
+        self.rounds: Rounds | None = None
         depends_on(_defers_reduction)
 
     def take(self, node: Leaf, gradient: Tensor) -> bool:
@@ -71,17 +71,21 @@ class Reduction:
             return False
         if self.in_flight:
             advance_sums()
-        if leaf._level is None and node.replicas and (replicas := node.replicas()) and replicas.is_syncing():
-            if replicas not in self.rounds:
-                self.rounds[replicas] = replicas.new_round(self)
-            self.rounds[replicas].add(leaf, gradient)
-            return True
+        if leaf._level is None:
+            return self._take_local(leaf, gradient, node.replicas and node.replicas())
         if leaf._level is not sharding or gradient._level is not sharding or state.grad_enabled:
             return False
         if advisor is not None:
             advisor.note_gradient(leaf, gradient)
         with advised_by(None):
             return self._take_global(leaf, gradient)
+
+    def _take_local(self, leaf: Tensor, gradient: Tensor, replicas: Replicas | None) -> bool:
+        if replicas is None or not replicas.is_syncing():
+            return False
+        self.rounds = self.rounds or replicas.new_rounds(self)
+        self.rounds.add(replicas, leaf, gradient)
+        return True
 
     def _take_global(self, leaf: Tensor, gradient: Tensor) -> bool:
         own, stored = layout_of(leaf), leaf.grad
@@ -93,6 +97,7 @@ class Reduction:
         source = layout_of(gradient)
         if state.defers_reduction and not (own.zero and own.zero.stage > 1):
             leaf._grad = gradient.clone() if stored is None else gradient + in_layout(stored, source)
+            run_afterwards(leaf._node, leaf)
             return True
         hops = route(source.placement._mesh, source.sbp, target.sbp).hops
         before = [source.sbp, *(hop.sbp for hop in hops)]
@@ -124,11 +129,11 @@ class Reduction:
         ranks = None if kind.placement._index is None else kind.placement._group(kind.axes)
         self.begin(ranks, self.filling.pop(kind)[0])
 
-    def begin(self, ranks: Ranks | None, addends: Sequence[Addend], divisor: int = 1) -> None:
+    def begin(self, ranks: Ranks | None, addends: Sequence[Addend], divisor: int = 1, owner: int = 0) -> None:
         if len(self.in_flight) == _MOST_IN_FLIGHT:
             self._end_oldest()
         cuts: Cuts = tuple(addend.cut for addend in addends if addend.cut is not None)
-        ticket = None if ranks is None else begin_sum(*(x.piece for x in addends), attributes=(ranks, cuts))
+        ticket = None if ranks is None else begin_sum(*(x.piece for x in addends), attributes=(ranks, cuts, owner))
         self.in_flight.append(_Flight(ticket, tuple(x.sum for x in addends), divisor, [x.deliver for x in addends]))
 
     def _end_oldest(self) -> None:
@@ -144,8 +149,8 @@ class Reduction:
     def finish(self) -> None:
         for kind in list(self.filling):
             self._close(kind)
-        for unfinished in self.rounds.values():
-            unfinished.finish()
+        if self.rounds is not None:
+            self.rounds.finish()
         self.drain()
 
 

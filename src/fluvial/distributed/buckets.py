@@ -10,7 +10,7 @@ import functools
 import itertools
 import zlib
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -42,13 +42,13 @@ def _stretches(buffer: np.ndarray, arrays: Sequence[np.ndarray]) -> list[np.ndar
     return [buffer[end - array.size : end].reshape(array.shape) for array, end in zip(arrays, ends)]
 
 
-def _begin(ranks: Ranks, cuts: Cuts, ticket: np.ndarray, *addends: np.ndarray) -> None:
+def _begin(ranks: Ranks, cuts: Cuts, owner: int, ticket: np.ndarray, *addends: np.ndarray) -> None:
     by_rank = list(zip(*(np.array_split(x, len(ranks), dim) for x, dim in zip(addends, cuts)))) if cuts else [addends]
     parts, counts = [*itertools.chain(*by_rank)], [sum(x.size for x in own) for own in by_rank]
     packed = _buffer(sum(counts), addends[0])
     for stretch, part in zip(_stretches(packed, parts), parts):
         stretch[...] = part
-    shapes = zlib.crc32(repr([x.shape for x in addends]).encode())
+    shapes = zlib.crc32(repr([owner, *(x.shape for x in addends)]).encode())
     facts = transport.agree("reduce-scatter" if cuts else "all-reduce", ranks, packed, packed.size, shapes)
     group, total = job().group(ranks), _buffer(counts[ranks.index(get_rank()) if cuts else 0], packed)
     request = group.Ireduce_scatter(packed, total, counts) if cuts else group.Iallreduce(packed, total)
@@ -74,13 +74,15 @@ def _advance() -> None:
 
 
 class BeginSum(Primitive):
+    """The ranks check that their `owner` is the same, which tells apart the buckets of models of one shape."""
+
     is_effect = True
 
-    def infer(self, *addends: Meta, ranks: Ranks, cuts: Cuts) -> Meta:
+    def infer(self, *addends: Meta, ranks: Ranks, cuts: Cuts, owner: int) -> Meta:
         return meta_of((), dtypes.int64)
 
-    def lower(self, backend: CpuBackend, ticket: Operand, *addends: Operand, ranks: Ranks, cuts: Cuts) -> list[Step]:
-        return [HostCall(functools.partial(_begin, ranks, cuts), (ticket, *addends))]
+    def lower(self, backend: CpuBackend, ticket: Operand, *addends: Operand, **named: Any) -> list[Step]:
+        return [HostCall(functools.partial(_begin, *named.values()), (ticket, *addends))]
 
 
 class EndSum(Primitive):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
@@ -21,6 +20,7 @@ from fluvial.distributed.advice import advised_by
 from fluvial.graph.compiled import replayed
 from fluvial.graph.config import GraphConfig
 from fluvial.nn import Module, ModuleDict
+from fluvial.nn.modules.rollback import rolled_back
 from fluvial.nn.utils import clip_grad_norm_
 from fluvial.optim import Optimizer
 from fluvial.parallel import enable_zero, micro_batches, no_sync
@@ -157,13 +157,7 @@ class Graph:
             self._lay_out(*parts[0])
         if count == 1 and not (self.training and isinstance(self._scaler, GradScaler)):
             return plans["_whole_step"](*args, **kwargs)
-        if count > 1 and len({p.placement for group in self._groups() for p in group["params"] if p.is_global}) > 1:
-            results = interleave(parts, lambda part: plans["_forward"](*part[0], **part[1]), self._run_backward)
-        else:
-            results = []
-            for number, (args, kwargs) in enumerate(parts, 1):
-                with no_sync(number < count):
-                    results.append(plans["_gradients"](*args, **kwargs))
+        results = self._accumulate(parts)
         is_finite = all(plans["_unscale"]())
         if is_finite:
             plans["_update"]()
@@ -172,11 +166,27 @@ class Graph:
             self._scaler._adjust(is_finite, least=1)
         return results[0] if count == 1 else micro_batches.joined(results)
 
+    def _accumulate(self, parts: list[Any]) -> list[Any]:
+        """Only a pipeline parts the forward pass from the backward, since one plan for both fuses and overlaps more."""
+        plans, results = vars(self), []
+        stages = {p.placement for group in self._groups() for p in group["params"] if p.is_global}
+        if len(parts) > 1 and len(stages) > 1:
+            return interleave(parts, lambda part: plans["_forward"](*part[0], **part[1]), self._run_backward)
+        for number, (args, kwargs) in enumerate(parts, 1):
+            with no_sync(number < len(parts)):
+                results.append(plans["_gradients"](*args, **kwargs))
+        return results
+
     def _lay_out(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         config = self.config
         if config._lays_out_automatically and self._layouts is None:
-            parameters = dict(ModuleDict(self._modules()).named_parameters())
-            step = functools.partial(self._build, args, kwargs)
+            modules = ModuleDict(self._modules())
+
+            def step() -> None:
+                with rolled_back([self, *modules.modules()]):
+                    self._build(*trees.map_leaves(lambda leaf: leaf, (args, kwargs)))
+
+            parameters = dict(modules.named_parameters())
             self._layouts = plan_step(step, parameters, config._accumulation_steps, config._auto_parallel)
             if env.get_rank() == 0:
                 print(f"{self.name}: automatic layout\n{textwrap.indent(self._layouts.report, '  ')}")

@@ -11,7 +11,7 @@ import numpy as np
 
 from fluvial.autograd.modes import no_grad
 from fluvial.autograd.reduction import BUCKET_BYTES
-from fluvial.autograd.replicas import Replicas
+from fluvial.autograd.replicas import Replicas, next_age
 from fluvial.core.host import depends_on, read, share_array
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
@@ -63,7 +63,7 @@ class DistributedDataParallel(Module):
             raise ValueError(f"DistributedDataParallel: rank {get_rank()} is not in the group {list(self._ranks)}.")
         self._bucket_bytes = BUCKET_BYTES if bucket_cap_mb is None else max(bucket_cap_mb * 2**20, 1)
         self._buffers_may_differ = True
-        self._check_alike()
+        self._name = self._agreed_name()
         if init_sync:
             self._take_first_ranks(module.parameters() if broadcast_parameters else ())
             self._take_first_ranks(module.buffers() if broadcast_buffers else ())
@@ -71,21 +71,35 @@ class DistributedDataParallel(Module):
 
     def _replicate(self) -> None:
         trained = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
-        self._replicas = Replicas(trained, self._ranks, self._bucket_bytes)
+        self._replicas = Replicas(trained, self._ranks, self._bucket_bytes, self._name)
 
-    def _check_alike(self) -> None:
+    def _agreed_name(self) -> int:
+        """Also checks that the ranks' modules are alike."""
+        facts = repr([(parameter._meta, parameter.requires_grad) for parameter in self.module.parameters()])
+        marks = share_array(np.array([[zlib.crc32(facts.encode()), next_age()]]))
         if len(self._ranks) > 1:
-            facts = repr([(parameter._meta, parameter.requires_grad) for parameter in self.module.parameters()])
-            mark = share_array(np.array([zlib.crc32(facts.encode())]))
-            if len(set(read(all_gather(mark, attributes=(self._ranks, (0,), (len(self._ranks),)))))) > 1:
-                raise RuntimeError(
-                    "DistributedDataParallel: the ranks' modules have different parameters. Build the same on all."
-                )
+            marks = all_gather(marks, attributes=(self._ranks, (0,), (len(self._ranks), 2)))
+        if len(set(read(marks)[:, 0])) > 1:
+            raise RuntimeError(
+                "DistributedDataParallel: the ranks' modules have different parameters. Build the same on all."
+            )
+        return int(read(marks)[0, 1])
 
     @no_grad()
     def _take_first_ranks(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors if len(self._ranks) > 1 else ():
+            version = tensor._storage.version  # an earlier forward pass may have saved a constant buffer
             tensor.copy_(broadcast_first(tensor, attributes=(self._ranks, (), tensor._meta.shape)))
+            tensor._storage.version = version
+
+    @property
+    def require_backward_grad_sync(self) -> bool:
+        """False inside `no_sync`. Setting it has the same effect."""
+        return not self._replicas.is_paused
+
+    @require_backward_grad_sync.setter
+    def require_backward_grad_sync(self, value: bool) -> None:
+        self._replicas.is_paused = not value
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         self._replicas.attach()

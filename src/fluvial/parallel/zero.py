@@ -26,7 +26,8 @@ def enable_zero(
 
     Stage 1 splits the optimizer's state. Stage 2 also splits gradients while they accumulate, and stage 3 the
     parameters, which each op then gathers for itself. With `shard_restore_level=0`, ops take them as any other split
-    tensor instead. A parameter stays whole if a rank's share would have under `shard_min_size` elements.
+    tensor instead; levels 1 and 2 are the same. A parameter stays whole if a rank's share would have under
+    `shard_min_size` elements.
 
     >>> layer = flow.nn.Linear(64, 64).to_global(flow.placement.all("cpu"), flow.sbp.broadcast)
     >>> enable_zero(flow.optim.Adam(layer.parameters()), stage=3)
@@ -40,14 +41,14 @@ def enable_zero(
     if not parameters and get_world_size() > 1:
         raise RuntimeError("enable_zero: the parameters are local. Make them global, with `module.to_global`, first.")
     for parameter in parameters:
-        plain = _without_zero(layout_of(parameter))
-        zero = _shares(parameter, plain, stage, shard_min_size)
-        if zero is not None:
-            layout = plain.along(zero.axis, zero.sbp) if stage == 3 else plain
-            plain = layout._replace(zero=zero) if stage < 3 or shard_restore_level else layout
-        lay_out(parameter, plain)
+        layout = _without_zero(layout_of(parameter))
+        zero = _shares(parameter, layout, stage, shard_min_size)
+        if zero is not None and stage == 3:
+            layout = layout.along(zero.axis, zero.sbp)
+        lay_out(parameter, layout._replace(zero=zero if stage < 3 or shard_restore_level else None))
     lay_out_state(optimizer)
-    if not isinstance(optimizer, ReplayableOptimizer):  # it makes its state like the parameter, not like the gradient
+    # Other optimizers make their state like the parameter, not like the gradient.
+    if not isinstance(optimizer, ReplayableOptimizer) and lay_out_state not in optimizer._hooks_for("after_step"):
         optimizer.register_step_post_hook(lay_out_state)
 
 

@@ -87,3 +87,23 @@ def test_planning_leaves_buffers_and_random_numbers_alone():
     (got, mean), (expected, expected_mean) = trained(ALL), trained(None)
     np.testing.assert_allclose(got, expected, rtol=1e-6)
     assert_close(mean.float(), expected_mean.float().numpy())
+
+
+def test_state_that_the_first_forward_pass_sets_up_survives_planning():
+    class Lazy(flow.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tables, self.is_ready = {}, False
+            self.scale = flow.nn.Parameter(flow.ones(12).double())
+            self.register_buffer("spread", flow.zeros(12).double())
+            self.register_buffer("mean", flow.zeros(12).double())
+
+        def forward(self, x):
+            if not self.is_ready:
+                self.spread.copy_(x.std(0))
+                self.scale.data, self.is_ready = self.scale.data / x.abs().mean(0), True
+            self.mean = (self.mean + x.mean(0)) / 2
+            return x * self.scale * self.spread * self.tables.setdefault(12, x.new_ones(12).cumsum(0)) - self.mean
+
+    local, model = Lazy(), Lazy().to_global(ALL, B)
+    np.testing.assert_allclose(losses(automatic(model)), losses(Step(local, adam(local.parameters())), None), rtol=1e-6)

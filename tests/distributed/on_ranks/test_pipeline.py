@@ -70,3 +70,34 @@ def test_mistakes_are_refused():
         flow.parallel.accumulate_gradients(model, batch(0), steps=0)
     with pytest.raises(TypeError, match="`placement`"):
         model.to(flow.nn.graph.GraphModule).set_stage(0, [0])
+
+
+@pytest.mark.parametrize("surprise", ["checkpoint", "read"])
+def test_messages_that_the_first_forward_pass_did_not_send(surprise):
+    def outcome(model, x):
+        seen = []
+
+        def loss_of(x):
+            for layer in model:
+                x = flow.utils.checkpoint.checkpoint(layer, x) if surprise == "checkpoint" else layer(x)
+            loss = x.square().mean()
+            seen.append(loss.item() if len(seen) == 2 and surprise == "read" else 0)
+            return loss
+
+        totals = flow.parallel.accumulate_gradients(loss_of, x, steps=4)
+        return np.concatenate([seen, totals.numpy(), model[0].weight.grad.numpy().ravel()])
+
+    expected = outcome(network(layers=WORLD), batch(0))
+    np.testing.assert_allclose(outcome(staged(ROUTES["straight"]), batch(0, B)), expected, rtol=1e-7)
+
+
+@pytest.mark.skipif(WORLD == 1, reason="needs two stages")
+def test_build_cannot_read_gradients_that_have_yet_to_come():
+    class Clipping(Step):
+        def build(self, x):
+            super().build(x)
+            flow.nn.utils.clip_grad_value_(self.model.parameters(), 0.01)
+
+    model = staged(ROUTES["straight"])
+    with pytest.raises(RuntimeError, match="clip_grad_max_norm"):
+        Clipping(model, adam(model.parameters()), steps=2)(batch(0, B))

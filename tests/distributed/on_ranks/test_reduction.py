@@ -88,6 +88,9 @@ def test_hooks_see_the_whole_gradient_and_leaves_share_no_memory():
     assert seen == [((B,), [WORLD] * 3)]
     a.grad.zero_()
     assert b.grad.tolist() == [WORLD] * 3
+    with flow.parallel.no_sync():
+        (a * spread(np.ones((WORLD, 3)), S(0))).sum().backward()
+    assert seen[1:] == [((P,), [WORLD] * 3)]
 
 
 @pytest.mark.parametrize("dtype", [flow.bfloat16, flow.float32, flow.complex64])

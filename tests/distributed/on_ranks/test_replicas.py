@@ -94,3 +94,33 @@ def test_mistakes_are_refused():
     if WORLD > 1:
         with pytest.raises(RuntimeError, match="different parameters"):
             Replicated(flow.nn.Linear(1, 1 + RANK))
+
+
+class Weights(flow.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weights = flow.nn.ParameterList(flow.ones(()) for _ in range(2))
+        self.register_buffer("scale", flow.tensor(2.0))
+
+    def forward(self, x, count=2):
+        return sum(weight * self.scale * x for weight in list(self.weights)[:count])
+
+
+def test_two_wrappers_of_one_shape_keep_their_gradients_apart():
+    first, second = Replicated(Weights()), Replicated(Weights())
+    (first(1) + second(100, count=1 if RANK else 2)).backward()
+    assert [weight.grad.item() for weight in first.parameters()] == [2, 2]
+    assert [weight.grad.item() for weight in second.parameters()] == pytest.approx([200, 200 / WORLD])
+    if WORLD > 1:
+        with pytest.raises(RuntimeError, match="same calls"):
+            (first if RANK else second)(1).backward()
+
+
+def test_two_forward_passes_may_share_a_buffer_and_syncing_has_a_switch():
+    model = Replicated(Weights())
+    model.require_backward_grad_sync = False
+    (model(RANK) + model(1)).backward()
+    assert model.module.weights[0].grad.item() == 2 * (RANK + 1)
+    model.require_backward_grad_sync = True
+    model(0).backward()
+    assert model.module.weights[0].grad.item() == pytest.approx(WORLD + 1)
