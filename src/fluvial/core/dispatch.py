@@ -132,6 +132,12 @@ def data_of(tensor: Tensor) -> Any:
     return tensor._data
 
 
+def _buffers(primitive: Primitive, operands: Sequence[Tensor]) -> list[Any]:
+    """An operand that is not read need not have a value yet."""
+    unread = [primitive.operand_names.index(name) for name in primitive.unread]
+    return [0 if n in unread and x._storage.memory is None else data_of(x) for n, x in enumerate(operands)]
+
+
 def apply(primitive: Primitive, *operands: Tensor, attributes: tuple[Any, ...] = ()) -> Any:
     """Call `primitive`. It gives a tensor, or a tuple of them if it has several results."""
     key: list[Any] = [attributes]
@@ -177,7 +183,7 @@ def apply(primitive: Primitive, *operands: Tensor, attributes: tuple[Any, ...] =
         results = recorder.record(call, operands)
     else:
         if len(buffers) < len(operands):
-            buffers = list(map(data_of, operands))
+            buffers = _buffers(primitive, operands)
         results = []
         for meta in call.results:
             results.append(fresh(meta))

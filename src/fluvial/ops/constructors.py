@@ -26,26 +26,29 @@ _NAMES = {dtype: kind.__name__.replace("Storage", "Tensor") for dtype, kind in T
 _NAMES |= {dtype: f"UInt{8 * dtype.itemsize}Tensor" for dtype in (dtypes.uint16, dtypes.uint32, dtypes.uint64)}
 
 
-def _constructed(args: tuple[Any, ...], dtype: DType, device: str | Device | None) -> Tensor:
-    """From sizes, from a sequence of numbers, or as a view of a tensor or a storage."""
-    if device is None and not is_global_by_default():
+def _constructed(args: tuple[Any, ...], dtype: DType, device: str | Device | None, **where: Any) -> Tensor:
+    """From sizes, from a sequence of numbers, or as a view of a tensor or a storage. `where` may make it global."""
+    if device is None and not where and not is_global_by_default():
         device = "cpu"  # as in PyTorch, whatever the default device
     if len(args) != 1 or isinstance(args[0], numbers.Number | Size):
-        return empty(*args or (0,), dtype=dtype, device=device)
+        return empty(*args or (0,), dtype=dtype, device=device, **where)
     (source,) = args
-    if is_storage(source):
+    if is_storage(source) and not where:
         return empty(0, dtype=dtype, device=source.device).set_(source)
-    if not isinstance(source, Tensor):
-        return tensor(source, dtype=dtype, device=device)
+    if where or not isinstance(source, Tensor):
+        return tensor(source, dtype=dtype, device=device, **where)
     if source.dtype is not dtype:
         raise error(TypeError, f"expected a tensor of {dtype}, but got one of {source.dtype}. Convert it with `to`.")
     return source.view(source.shape)
 
 
-def _new(cls: type[Tensor], *args: Any, device: str | Device | None = None) -> Tensor:
+def _new(
+    cls: type[Tensor], *args: Any, device: str | Device | None = None, placement: Any = None, sbp: Any = None
+) -> Tensor:
     """`Tensor(2, 3)` is `empty(2, 3)`, `Tensor([2, 3])` holds those numbers, and `Tensor(x)` is a view of `x`."""
     dtype = args[0].dtype if args and isinstance(args[0], Tensor) else get_default_dtype()
-    result = _constructed(args, dtype, device)
+    where = {} if placement is None and sbp is None else {"placement": placement, "sbp": sbp}
+    result = _constructed(args, dtype, device, **where)
     result.__class__ = cls
     return result
 

@@ -231,12 +231,17 @@ def new_empty(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, **o
     return new_full(input, shape_of(sizes, size), 0, **options)
 
 
-def _strided(make: Callable[[int], Tensor], size: Sequence[int], stride: Sequence[int]) -> Tensor:
+def _strided(make: Callable[..., Tensor], size: Sequence[int], stride: Sequence[int], options: Options) -> Tensor:
     """A tensor of its own, with those strides, on as many elements from `make` as they span."""
     shape, strides = checked_sizes([size]), checked_sizes([stride])
     if len(shape) != len(strides) or min(strides, default=0) < 0:
         raise error(RuntimeError, f"expected a stride of 0 or more for each of {list(shape)}, but got {list(strides)}.")
-    flat = make(meta_of(shape, dtypes.uint8, strides=strides).nbytes)
+    if options.get("placement") is not None or (type(state.default_device) is GlobalMode and "device" not in options):
+        spread = make(shape, **options)
+        if spread.is_global:  # its strides are only logical
+            spread._meta = spread._meta.view(shape, strides).with_layout(spread._meta.layout)
+            return spread
+    flat = make(meta_of(shape, dtypes.uint8, strides=strides).nbytes, **options)
     return alias(flat.detach().as_strided(shape, strides)).requires_grad_(flat.requires_grad)
 
 
@@ -246,13 +251,13 @@ def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[
     >>> empty_strided((2, 3), (1, 2)).stride()
     (1, 2)
     """
-    return _strided(lambda count: empty(count, **options), size, stride)
+    return _strided(empty, size, stride, options)
 
 
 @method
 def new_empty_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
     """`empty_strided`, with this tensor's dtype and device."""
-    return _strided(lambda count: new_empty(input, count, **options), size, stride)
+    return _strided(input.new_empty, size, stride, options)
 
 
 def scalar_tensor(s: complex, **options: Unpack[Options]) -> Tensor:

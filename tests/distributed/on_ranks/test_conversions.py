@@ -201,6 +201,8 @@ def test_factories_give_what_local_ones_do(sbp):
         lambda **where: flow.randn(5, 3, **where),
         lambda **where: flow.randint(9, (5, 3), **where),
         lambda **where: flow.tensor(sample(5, 3), **where),
+        lambda **where: flow.Tensor(sample(5, 3), **where),
+        lambda **where: flow.empty_strided((5, 3), (1, 5), **where).zero_(),
     ]
     for placement in ALL, ALL_BUT_FIRST:
         flow.manual_seed(3)
