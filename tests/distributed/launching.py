@@ -10,8 +10,10 @@ def command(ranks, *program):
     return [sys.executable, "-m", "fluvial.distributed.launch", "--nproc_per_node", str(ranks), *map(str, program)]
 
 
-def launch(ranks, *program, **options):
-    return subprocess.run(command(ranks, *program), capture_output=True, text=True, timeout=900, cwd=ROOT, **options)
+def launch(ranks, *program, timeout=900, **options):
+    return subprocess.run(
+        command(ranks, *program), capture_output=True, text=True, timeout=timeout, cwd=ROOT, **options
+    )
 
 
 PROLOGUE = """

@@ -24,7 +24,7 @@ from fluvial.distributed.stalls import Stall
 Ranks: TypeAlias = tuple[int, ...]
 
 IN_STEP = "Every rank must make the same calls on global tensors, even reads such as `item` and `print`."
-DATA, _NOTICE = 0, 1  # message tags
+_NOTICE = 1  # a message tag
 _SPIN_SECONDS, _NAP_SECONDS = 2e-3, 5e-5
 _QUIET_SECONDS, _ROUND_SECONDS = 1.0, 0.5  # before a waiting rank asks what the others are doing, and between askings
 _DEFAULT_TIMEOUT = 1800.0
@@ -80,7 +80,6 @@ class Job:
         mpi_library.unlink_shared_memory()
         self.groups = {self.everyone: self.world}
         self.outbox = Outbox(MPI)
-        self.sending: list[tuple[Any, Any]] = []  # requests, and the buffers that must outlive them
         self.begun: Counter[Hashable] = Counter()  # operations, by channel
         self.finished: dict[int, Counter[Hashable] | None] = {}  # for each rank that has ended, all that it began
         self.is_missed = False  # whether a rank waited for this one after it had finished

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import threading
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fluvial.distributed.env import get_rank
-from fluvial.distributed.job import DATA, IN_STEP, Operation, Ranks, job
+from fluvial.distributed.job import IN_STEP, Operation, Ranks, job
 from fluvial.distributed.messages import Receipt
 from fluvial.distributed.stalls import by_rank
 from fluvial.ir import dtypes
+
+_FIRST_TAG, _LANES = 100, 32000  # every MPI has tags up to 32767
 
 # For each kind of operation on tensors, how often this rank has taken part, and its share of the bytes in a ring.
 traffic: Counter[str] = Counter()
@@ -119,11 +123,28 @@ def broadcast(ranks: Ranks, out: np.ndarray, x: np.ndarray) -> None:
     _run(facts, ranks, job().group(ranks).Ibcast(as_bytes(out)), out.nbytes)
 
 
+class _Lane(threading.local):
+    tag = _FIRST_TAG
+
+
+_lane = _Lane()
+
+
+@contextlib.contextmanager
+def in_lane(number: int) -> Iterator[None]:
+    """Messages in this block meet only those of the same lane, so ranks may run such blocks in different orders."""
+    outer, _lane.tag = _lane.tag, _FIRST_TAG + 1 + number % _LANES
+    try:
+        yield
+    finally:
+        _lane.tag = outer
+
+
 def send(rank: int, x: np.ndarray) -> None:
     """Returns at once. It sends a copy, because the tensor's memory may be used again before the message has left."""
     this, message = job(), as_bytes(x.copy())
-    this.outbox.post(this.world.Isend(message, rank, DATA), message)
-    this.begun["message", get_rank(), rank] += 1
+    this.outbox.post(this.world.Isend(message, rank, _lane.tag), message)
+    this.begun["message", get_rank(), rank, _lane.tag] += 1
     traffic["send"] += 1
     bytes_sent["send"] += message.nbytes
 
@@ -131,8 +152,8 @@ def send(rank: int, x: np.ndarray) -> None:
 def receive(rank: int, out: np.ndarray) -> None:
     traffic["receive"] += 1
     this, facts = job(), f"message of {out.dtype}{list(out.shape)}"
-    request = Receipt(this.mpi, this.world, as_bytes(out), rank, DATA, facts)
-    this.complete(request, ("message", rank, get_rank()), (rank,), facts)
+    request = Receipt(this.mpi, this.world, as_bytes(out), rank, _lane.tag, facts)
+    this.complete(request, ("message", rank, get_rank(), _lane.tag), (rank,), facts)
 
 
 def exchange(facts: np.ndarray) -> np.ndarray:

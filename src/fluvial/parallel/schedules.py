@@ -13,6 +13,7 @@ from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.env import get_rank
 from fluvial.distributed.stages import Move, watching_moves
+from fluvial.distributed.transport import in_lane
 from fluvial.parallel import micro_batches
 
 T = TypeVar("T")
@@ -74,21 +75,25 @@ def interleave(
     waiting: deque[T] = deque()
 
     def run_forward(part: Any) -> None:
-        result, pending = forward(part)
+        with in_lane(2 * len(results)):
+            result, pending = forward(part)
         results.append(result)
         waiting.append(pending)
+
+    def run_backward() -> None:
+        number = len(results) - len(waiting)
+        with in_lane(2 * number + 1), no_sync(number + 1 < len(parts)):
+            backward(waiting.popleft())
 
     with watching_moves() as moves:
         run_forward(parts[0])
     lead = stages_after(get_rank(), moves)
     for part in parts[1:]:
         if lead is not None and len(waiting) > lead:
-            with no_sync():
-                backward(waiting.popleft())
+            run_backward()
         run_forward(part)
     while waiting:
-        with no_sync(len(waiting) > 1):
-            backward(waiting.popleft())
+        run_backward()
     return results
 
 

@@ -68,6 +68,7 @@ PROGRAMS = {
     "shifted_square": lambda x, y: (x + 1.0) * (x - y),
     "softmax": lambda x, y: flow.softmax(x, 1) * y,
     "means": lambda x, y: x.mean(0) * y.max(0)[0],
+    "cumsum": lambda x, y: flow.cumsum(x, 0) * y,
     "reshape": lambda x, y: x.reshape(3, 14) * y.flatten()[:14],
     "cat_slice": lambda x, y: flow.cat([x, y], 1)[1:6, 4:9].exp(),
 }
@@ -157,6 +158,15 @@ def test_parallel_training_follows_the_same_losses(data, weights, graph):
     want = losses(network(), flow.tensor(x), flow.tensor(y), graph=False)
     assert want[-1] < want[0]
     np.testing.assert_allclose(losses(network(weights), spread(x, data), spread(y, data), graph), want, rtol=1e-4)
+
+
+@pytest.mark.skipif(WORLD != 4, reason="needs a 2 x 2 grid")
+@pytest.mark.parametrize("source", list(itertools.product(LAYOUTS, repeat=2)), ids="-".join)
+def test_two_dimensional_layouts(source):
+    grid, array = flow.placement("cpu", ranks=[[0, 1], [2, 3]]), sample(8, 12)
+    tensor = spread(array, [LAYOUTS[key] for key in source], grid)
+    for target in ([S(0), S(1)], [S(1), S(1)], [B, S(0)]):
+        assert_close(tensor.to_global(sbp=target), array)
 
 
 @pytest.mark.skipif(WORLD == 1, reason="needs two different placements")

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fluvial.distributed.env import get_rank, get_world_size
-from fluvial.distributed.job import DATA, Operation, Ranks, job
+from fluvial.distributed.job import Operation, Ranks, job
 from fluvial.distributed.transport import as_bytes, bytes_sent, traffic
 from fluvial.ir import dtypes
 
-_TAG = DATA + 1  # apart from the messages of global tensors
+_TAG = 1  # below those of the messages of global tensors
 _DTYPES = [dtype._numpy for dtype in dtypes.BY_NAME.values()]
 
 
@@ -93,8 +93,7 @@ def send(rank: int, topic: tuple[int, int], x: np.ndarray) -> None:
     if rank == get_rank():
         return _deliver(rank, packed)
     this = job()
-    this.sending = [(request, buffer) for request, buffer in this.sending if not request.Test()]
-    this.sending.append((this.world.Isend(packed, rank, _TAG), packed))
+    this.outbox.post(this.world.Isend(packed, rank, _TAG), packed)
     this.begun["mail", get_rank(), rank] += 1
     traffic["send"] += 1
     bytes_sent["send"] += x.nbytes
