@@ -239,3 +239,7 @@ def test_second_derivatives_of_tanh_of_minimum(mode):
 
     for got, want in zip(compute(flow, MODES.get(mode, decomposed())), compute(torch, lambda f: f)):
         np.testing.assert_allclose(got.numpy(), want.numpy(), rtol=1e-6, atol=1e-6)
+
+
+def test_linear_takes_a_vector_for_one_row_beside_a_bias_matrix():
+    assert flow.nn.functional.linear(flow.ones(3), flow.ones(2, 3), flow.ones(1, 2)).tolist() == [4, 4]

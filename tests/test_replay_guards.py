@@ -222,3 +222,12 @@ def test_a_graph_follows_its_modules_when_they_are_replaced_or_copied():
     twin = copy.deepcopy(graph)
     twin.module.weight.detach().fill_(9)
     assert (graph(flow.ones(1)).item(), twin(flow.ones(1)).item()) == (graph.module.weight.item(), 9)
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_closed_over_alias_from_a_compiled_function_is_not_the_argument(static):
+    whole, first = flow.compile(lambda x: (y := x * 2, y[:1]), static=static)(flow.tensor([1.0, 2.0]))
+    step = flow.compile(lambda a: a + first.add_(1), static=True)
+    step(whole)
+    other = flow.tensor([100.0, 200.0])
+    assert (step(other).tolist(), other.tolist(), whole.tolist()) == ([104, 204], [100, 200], [4, 4])

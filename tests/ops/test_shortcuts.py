@@ -141,3 +141,8 @@ def test_a_bad_index_names_the_function_each_time():
             F.embedding(index, table)
         with pytest.raises(IndexError, match=r"^getitem: index 2 is out of bounds"):
             table[index]
+
+
+def test_a_result_can_be_detached_on_every_call():
+    x = flow.ones(2, 2, requires_grad=True)
+    assert not any((x @ x[0]).detach_().requires_grad for _ in range(3))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -125,7 +126,8 @@ method(property(_version), "_version")
 def detach_(tensor: Tensor) -> Tensor:
     """Take this tensor off the tape."""
     view = refresh(tensor)._view
-    if view is not None and view.path:
+    # An op's result may be a view of its own temporary, which nobody else holds.
+    if view is not None and view.path and sys.getrefcount(view.base) > 2:
         raise RuntimeError("detach_: a view cannot be detached in place. Use `detach()`.")
     if tensor._level is not None and tensor._level.depth:  # every tape, and any tangent
         return alias(tensor.detach(), into=tensor)

@@ -156,7 +156,7 @@ class SavingNode(Node):
                 recorder.tracked.append(ref(tensor))
             if recorder.is_static:
                 for tensor, _ in self.saved or ():
-                    tensor._data = None  # marks it as made during the recording
+                    recorder.claim(tensor)
         for observe in state.observers:
             observe(self)
 

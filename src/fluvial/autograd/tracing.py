@@ -77,9 +77,6 @@ def _record(
             _hand_back(source.tensor, argument, recorder)
     outcome = finish_region(recorder, label)
     alive = [tensor for made in recorder.handles if (tensor := made()) is not None]
-    for tensor in alive:  # a later recording tells by their data that they are from outside
-        if tensor._level is None and tensor._storage.memory is not None:
-            data_of(tensor)
     with contextlib.suppress(Unreplayable):
         return returned, Replay(recorder, outcome, returned, alive, label)
     return returned, None

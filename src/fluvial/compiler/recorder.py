@@ -230,6 +230,9 @@ class Recorder:
     def note_views(self, source: Tensor, views: Sequence[Tensor]) -> None:
         pass
 
+    def claim(self, tensor: Tensor) -> None:
+        pass
+
     def before_producing(self) -> None:
         pass
 

@@ -15,7 +15,7 @@ from fluvial.core.errors import error
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call
 from fluvial.core.storage import Storage
-from fluvial.core.tensor import Tensor, piece_of
+from fluvial.core.tensor import Tensor, blank, piece_of
 
 
 class Source(NamedTuple):
@@ -39,6 +39,7 @@ class TraceRecorder(Recorder):
     def __init__(self, first_order: float, stand_ins: Sequence[Tensor], arguments: Sequence[Tensor]) -> None:
         super().__init__(first_order)
         self.can_replay, self.ran_backward, self.argument_count = True, False, len(arguments)
+        self._mark = blank(())
         self.outer_targets: set[Any] = set()  # nodes from outside that a backward pass was asked to reach
         self.sources: list[Source] = []  # the arguments, then tensors from outside as they are met
         self.numbers: dict[int, int] = {}  # of sources, by the id of their handles
@@ -64,8 +65,7 @@ class TraceRecorder(Recorder):
             if id(tensor) in self.numbers or piece._level is not None or piece._meta.device is not CPU:
                 continue
             known = self.find(piece._storage)
-            # Handles made during the recording have no data, even if their storage has.
-            is_from_outside = known is None or (piece._data is not None and id(piece) not in self.numbers)
+            is_from_outside = known is None or (piece._inner is not self._mark and id(piece) not in self.numbers)
             if is_from_outside and isinstance(piece._storage.memory, np.ndarray):
                 self.add_source(tensor)
 
@@ -83,11 +83,16 @@ class TraceRecorder(Recorder):
         self.handles += map(ref, views)
         self.note_sources((source,))
         for view in views:
-            view._data = None
+            self.claim(view)
+
+    def claim(self, tensor: Tensor) -> None:
+        """Mark a handle on memory from outside as made here. It wraps nothing, and its aliases copy that slot."""
+        if tensor._level is None:
+            tensor._inner = self._mark
 
     def note_producer(self, tensor: Tensor, produce: Callable[[], Any]) -> None:
         self.producers[self.add_input(tensor._storage, 0)[0]] = produce
-        tensor._data = None
+        self.claim(tensor)
 
     def note_condition(self, read: Callable[[], Any]) -> None:
         self.conditions.append((read, read()))

@@ -50,8 +50,8 @@ def _begin(ranks: Ranks, cuts: Cuts, owner: int, ticket: np.ndarray, *addends: n
         stretch[...] = part
     shapes = zlib.crc32(repr([owner, *(x.shape for x in addends)]).encode())
     facts = transport.agree("reduce-scatter" if cuts else "all-reduce", ranks, packed, packed.size, shapes)
-    group, total = job().group(ranks), _buffer(counts[ranks.index(get_rank()) if cuts else 0], packed)
-    request = group.Ireduce_scatter(packed, total, counts) if cuts else group.Iallreduce(packed, total)
+    group, total = job().group(ranks), _buffer(counts[ranks.index(get_rank())], packed) if cuts else packed
+    request = group.Ireduce_scatter(packed, total, counts) if cuts else group.Iallreduce(job().mpi.IN_PLACE, total)
     ticket[...] = number = next(_tickets)
     operation = transport.begin_collective(facts, ranks, request, packed.nbytes * (1 if cuts else 2))
     _running[number] = operation, packed, total

@@ -97,6 +97,12 @@ class Linear(Primitive):
 
     def infer(self, x: Meta, weight: Meta, bias: Meta | None = None) -> Meta:
         check_same_dtype(x, weight, bias)
+        if x.shape[-1] != weight.shape[-1]:
+            raise error(
+                RuntimeError,
+                f"shapes {list(x.shape)} and {list(weight.shape)} cannot be multiplied: the input has {x.shape[-1]}"
+                f" features, but the weight takes {weight.shape[-1]}.",
+            )
         result = matmul.infer(x if x.ndim > 1 else x.fresh((1, *x.shape)), weight.fresh(weight.shape[::-1]))
         return _with_bias(x.fresh(result.shape[-x.ndim :]), bias)
 

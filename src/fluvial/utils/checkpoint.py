@@ -101,7 +101,8 @@ def checkpoint(
 ) -> Any:
     """`function(*args, **kwargs)`, keeping only its arguments. The backward pass runs it again, with the same draws.
 
-    A compiled function repeats the recorded ops instead of the Python. Under a transform it is a plain call.
+    A compiled function repeats the recorded ops instead of the Python, so it has no use for `context_fn`'s second
+    context. Under a transform it is a plain call.
 
     >>> x = flow.tensor([3.0], requires_grad=True)
     >>> flow.autograd.grad(checkpoint(flow.square, x), x)

@@ -27,17 +27,19 @@ class _Unnameable(Exception):
 @functools.cache
 def _fingerprint() -> str | None:
     """Changes with any of the package's source, by the test that Python applies to its own cached bytecode."""
-    files = [(str(path), (status := path.stat()).st_mtime_ns, status.st_size) for path in _PACKAGE.rglob("*.py")]
-    if not files or max(changed for _, changed, _ in files) > _IMPORTED_AT:  # the code that runs may be older
+    files = {str(path): path.stat() for path in _PACKAGE.rglob("*.py")}
+    # The code that runs may be older than a file, even one that was copied in with its old date.
+    if not files or any(max(status.st_mtime_ns, status.st_ctime_ns) > _IMPORTED_AT for status in files.values()):
         return None
-    return hashlib.sha256(repr(sorted(files)).encode()).hexdigest()
+    facts = sorted((path, status.st_mtime_ns, status.st_size) for path, status in files.items())
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 def _function(function: types.FunctionType) -> str:
     if not function.__module__.startswith("fluvial."):
         raise _Unnameable
     code, cells = function.__code__, [cell.cell_contents for cell in function.__closure__ or ()]
-    place = code.co_filename, code.co_qualname, list(code.co_positions())[-1], code.co_firstlineno
+    place = code.co_filename, code.co_qualname, hashlib.sha256(code.co_linetable).hexdigest(), code.co_firstlineno
     return _spelled((place, cells, function.__defaults__, sorted((function.__kwdefaults__ or {}).items())))
 
 

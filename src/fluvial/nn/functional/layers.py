@@ -27,7 +27,11 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         raise error(RuntimeError, f"expected an input with a dimension and a weight with 1 or 2, but got {ndims}.")
     if ndims[1] == 1:
         return input @ weight if bias is None else input @ weight + bias
-    return affine(input, weight) if bias is None else affine(input, weight, bias)
+    if bias is None:
+        return affine(input, weight)
+    if ndims[0] == 1 and tensor_argument(bias).ndim == 2:  # the input counts as one row
+        return affine(input.unsqueeze(0), weight, bias).squeeze(0)
+    return affine(input, weight, bias)
 
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
