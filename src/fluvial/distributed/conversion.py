@@ -99,6 +99,40 @@ def to_global(
     return in_layout(input, layout, backward, copy, is_pinned=wanted is not None)
 
 
+@method
+def local_to_global(
+    input: Tensor, placement: Placement, sbp: Sbp | Sequence[Sbp], *, check_meta: bool = True, copy: bool = False
+) -> Tensor:
+    """`to_global`, for a local tensor only.
+
+    >>> flow.ones(2).local_to_global(flow.placement.all("cpu"), flow.sbp.broadcast).is_global
+    True
+    """
+    if global_meta(input) is not None:
+        raise error(RuntimeError, "the tensor is global already. Use `global_to_global` or `to_global`.")
+    return to_global(input, placement, sbp, check_meta=check_meta, copy=copy)
+
+
+@method
+def global_to_global(
+    input: Tensor,
+    placement: Placement | None = None,
+    sbp: Sbp | Sequence[Sbp] | None = None,
+    *,
+    grad_sbp: Sbp | Sequence[Sbp] | None = None,
+    check_meta: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """`to_global`, for a global tensor only.
+
+    >>> x = flow.ones(2, placement=flow.placement.all("cpu"), sbp=flow.sbp.broadcast)
+    >>> x.global_to_global(sbp=flow.sbp.split(0)).sbp
+    (fluvial.sbp.split(dim=0),)
+    """
+    layout_of(input)
+    return to_global(input, placement, sbp, grad_sbp=grad_sbp, check_meta=check_meta, copy=copy)
+
+
 def _assembled(piece: Tensor, placement: Any, sbp: Any, compare: bool) -> Tensor:
     _check_both_given(placement, sbp)
     shapes = [piece._meta.shape] * len(placement._ranks)

@@ -16,9 +16,10 @@ from tests.ops.checks import RUNS_EVERYTHING, SEED, assert_same, assert_same_str
 MOST_COMBINATIONS = 1500 if RUNS_EVERYTHING else 2
 
 
-def sbps_for(x):
-    # Samples of extreme values test the sign of zero too, which a sum loses.
-    return [B, *[P] * bool(x.isfinite().all()), *map(S, range(x.ndim))]
+def sbps_for(tensors):
+    """Beside extreme values there are no partial sums: those lose a zero's sign, and a share of 0 times inf is NaN."""
+    is_finite = all(x.isfinite().all() for x in tensors)
+    return [[B, *[P] * is_finite, *map(S, range(x.ndim))] for x in tensors]
 
 
 def laid_out(tensors, sbps, placement):
@@ -28,12 +29,12 @@ def laid_out(tensors, sbps, placement):
 def in_random_layouts(tensors, seed):
     rng = random.Random(seed)
     placement = rng.choice([ALL, ALL_BUT_FIRST, GRID])
-    return laid_out(tensors, [rng.choices(sbps_for(x), k=placement.ranks.ndim) for x in tensors], placement)
+    return laid_out(tensors, [rng.choices(sbps, k=placement.ranks.ndim) for sbps in sbps_for(tensors)], placement)
 
 
 def in_each_layout(tensors, seed):
     """Each combination on all ranks, and then one on any placement."""
-    rng, options = random.Random(seed), [sbps_for(x) for x in tensors]
+    rng, options = random.Random(seed), sbps_for(tensors)
     if math.prod(map(len, options)) <= MOST_COMBINATIONS:
         combinations = itertools.product(*options)
     else:

@@ -252,6 +252,8 @@ def test_placements_and_sbp_are_values():
         (TypeError, "`placement` must be", lambda x: x.to_global("cpu")),
         (ValueError, "ones: .* both", lambda x: flow.ones(2, placement=ALL)),
         (RuntimeError, "to_local: expected a global", lambda x: flow.ones(2).to_local()),
+        (RuntimeError, "global already", lambda x: x.local_to_global(ALL, B)),
+        (RuntimeError, "expected a global", lambda x: flow.ones(2).global_to_global(ALL, B)),
         (RuntimeError, "distinct ranks", lambda x: flow.placement("cpu", [WORLD])),
         (RuntimeError, "distinct ranks", lambda x: flow.placement("cpu", [0, 0])),
         (RuntimeError, "negative", lambda x: S(-1)),

@@ -43,7 +43,8 @@ NOT_OPS = """
     is_grad_enabled is_inference_mode_enabled load manual_seed promote_types result_type save seed set_default_dtype
     set_num_threads set_printoptions set_rng_state to_global vmap Tensor.backward Tensor.cuda Tensor.data_ptr
     Tensor.numpy Tensor.register_hook Tensor.register_post_accumulate_grad_hook Tensor.requires_grad_
-    Tensor.retain_grad Tensor.to_global Tensor.to_local Tensor.untyped_storage
+    Tensor.retain_grad Tensor.to_global Tensor.to_local Tensor.untyped_storage Tensor.global_to_global
+    Tensor.local_to_global
     are_deterministic_algorithms_enabled asarray from_dlpack from_file frombuffer get_autocast_dtype get_default_device
     get_float32_matmul_precision is_autocast_enabled is_deterministic_algorithms_warn_only_enabled set_default_device
     set_default_tensor_type set_float32_matmul_precision to_dlpack typename use_deterministic_algorithms
