@@ -1,0 +1,5 @@
+"""Images: their files, transforms, datasets and boxes, laid out like torchvision."""
+
+from fluvial.core.namespaces import publish as _publish
+
+_publish(globals(), "models", "ops")
