@@ -72,7 +72,7 @@ class Reduction:
         if self.in_flight:
             advance_sums()
         if leaf._level is None:
-            return self._take_local(leaf, gradient, node.replicas and node.replicas())
+            return self._take_local(leaf, gradient, node.replicas() if node.replicas else None)
         if leaf._level is not sharding or gradient._level is not sharding or state.grad_enabled:
             return False
         if advisor is not None:
