@@ -100,7 +100,8 @@ def test_a_bad_file_gets_one_line(tmp_path, capsys, contents, complaint):
 def test_a_bad_file_gets_one_line_under_the_launcher():
     done = launch(2, "examples/train_gpt.py", "--parallel", "data", "--text", "no such file")
     assert done.returncode == 1 and not done.stdout
-    assert done.stderr == "error: cannot read no such file: No such file or directory.\n"
+    error, verdict = done.stderr.splitlines()
+    assert error == "error: cannot read no such file: No such file or directory." and verdict.startswith("launch:")
 
 
 def test_the_demo_prints_the_same_losses_once_under_the_launcher(capsys):
