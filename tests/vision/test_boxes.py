@@ -1,6 +1,8 @@
 import itertools
 
+import numpy as np
 import pytest
+from pycocotools import mask as coco_masks
 
 import fluvial as flow
 from fluvial.testing import assert_close
@@ -61,3 +63,56 @@ def test_bad_boxes_are_refused():
         ops.box_convert(flow.ones(3, 4), "yxyx", "xyxy")
     with pytest.raises(TypeError, match="box_area.*list"):
         ops.box_area([[0, 0, 1, 1]])
+    with pytest.raises(RuntimeError, match=r"nms: scores.*\[2\]"):
+        ops.nms(flow.ones(3, 4), flow.ones(2), 0.5)
+    with pytest.raises(ValueError, match="'average'"):
+        ops.generalized_box_iou_loss(flow.ones(1, 4), flow.ones(1, 4), "average")
+
+
+def test_iou_agrees_with_pycocotools():
+    a, b = (ops.box_convert(random_boxes(count), "xyxy", "xywh") for count in (6, 9))
+    assert_close(ops.box_iou(a, b, "xywh"), flow.tensor(coco_masks.iou(a.numpy(), b.numpy(), [0] * 9)))
+
+
+def test_the_loss_is_one_minus_generalized_iou():
+    a, b = random_boxes(6).requires_grad_(), random_boxes(6)
+    expected = 1 - ops.generalized_box_iou(a, b).diag()
+    for reduction, value in {"none": expected, "sum": expected.sum(), "mean": expected.mean()}.items():
+        assert_close(ops.generalized_box_iou_loss(a, b, reduction), value)
+    nothing = ops.generalized_box_iou_loss(a[:0], b[:0], "mean")
+    assert nothing.item() == 0 and nothing.requires_grad
+
+
+@pytest.mark.parametrize("count", [0, 1, 60])
+def test_suppression_is_greedy(count):
+    boxes, scores, groups = random_boxes(count), flow.randint(9, (count,)).float(), flow.randint(3, (count,))
+    rows = boxes.tolist()
+
+    def greedy(labels):
+        kept = []
+        for i in sorted(range(count), key=lambda i: -scores[i].item()):
+            if all(labels[i] != labels[j] or overlaps(rows[i], rows[j])[0] <= 0.3 for j in kept):
+                kept.append(i)
+        return flow.tensor(kept, dtype=flow.int64)
+
+    assert_close(ops.nms(boxes, scores, 0.3), greedy([0] * count))
+    assert_close(ops.batched_nms(boxes, scores, groups, 0.3), greedy(groups.tolist()))
+    assert_close(flow.compile(ops.nms)(boxes, scores, 0.3), greedy([0] * count))
+    spread = [each.to_global(flow.placement("cpu", [0]), flow.sbp.broadcast) for each in (boxes, scores)]
+    assert_close(ops.nms(*spread, 0.3).to_local(), greedy([0] * count))
+
+
+def test_masks_to_boxes_agrees_with_pycocotools():
+    masks = flow.rand(8, 7, 9) < 0.08
+    masks[0], masks[1:, 3, 4] = False, True
+    expected = coco_masks.toBbox(coco_masks.encode(np.asfortranarray(masks.byte().permute(1, 2, 0).numpy())))
+    expected[1:, 2:] += expected[1:, :2] - 1
+    assert ops.masks_to_boxes(masks).tolist() == expected.tolist()
+    assert ops.masks_to_boxes(masks[:0]).shape == (0, 4)
+
+
+def test_clipping_and_filtering():
+    clipped = ops.clip_boxes_to_image(flow.tensor([[-3.0, 2, 30, 9], [25, 1, 40, 4]]), (5, 20))
+    assert clipped.tolist() == [[0, 2, 20, 5], [20, 1, 20, 4]]
+    assert ops.remove_small_boxes(clipped, 3).tolist() == [0]
+    assert ops.remove_small_boxes(ops.clip_boxes_to_image(clipped[:0], (5, 5)), 1).shape == (0,)

@@ -2,4 +2,4 @@
 
 from fluvial.core.namespaces import publish as _publish
 
-_publish(globals(), "models", "ops")
+_publish(globals(), "datasets", "io", "models", "ops", "transforms", "utils")

@@ -16,6 +16,12 @@ def check_boxes(function: str, boxes: Tensor, min_ndim: int = 1) -> None:
         raise ValueError(f"{function}: expected boxes of shape {expected}, but got {list(boxes.shape)}.")
 
 
+def check_list_of_boxes(function: str, boxes: Tensor) -> None:
+    check_boxes(function, boxes)
+    if boxes.ndim != 2:
+        raise ValueError(f"{function}: expected boxes of shape [N, 4], but got {list(boxes.shape)}.")
+
+
 def check_format(function: str, fmt: str) -> None:
     if fmt not in _FORMATS:
         raise ValueError(f"{function}: the box format must be one of {list(_FORMATS)}, not {fmt!r}.")

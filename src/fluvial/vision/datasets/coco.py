@@ -1,0 +1,100 @@
+"""Images with objects, in COCO's JSON format."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import io
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fluvial.vision.datasets.vision import Folder, JointTransform, Transform, VisionDataset
+from fluvial.vision.optional import require
+from fluvial.vision.photos import as_rgb, decoding, upright
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def _read_json(path: Path) -> Any:
+    content = path.read_bytes()
+    try:
+        return json.loads(content)  # given bytes, it tells UTF-8, 16 and 32 apart, with a byte-order mark or without
+    except UnicodeDecodeError:
+        return json.loads(content.decode("cp1252"))  # what `open` writes on Windows in the West
+
+
+def _check_records(dataset: Any) -> None:
+    if not isinstance(dataset, dict) or not isinstance(dataset.get("images"), list):
+        raise ValueError('it has no list of "images"')
+    if len({image["id"] for image in dataset["images"]}) != len(dataset["images"]):
+        raise ValueError("two of its images have the same id")
+    if nameless := [image["id"] for image in dataset["images"] if not isinstance(image.get("file_name"), str)]:
+        raise ValueError(f'image {nameless[0]} has no "file_name"')
+
+
+def _indexed(path: Path) -> Any:
+    coco = require("pycocotools.coco").COCO()
+    try:
+        coco.dataset = _read_json(path)
+        _check_records(coco.dataset)
+        with contextlib.redirect_stdout(io.StringIO()):  # it reports its progress
+            coco.createIndex()
+        if coco.anns and coco.imgs and coco.imgs.keys().isdisjoint(coco.imgToAnns):
+            raise ValueError(f"no image_id, such as {next(iter(coco.imgToAnns))!r}, is the id of an image")
+    except (KeyError, RecursionError, TypeError, ValueError) as fault:
+        reason = f"a record lacks {fault}" if isinstance(fault, KeyError) else fault
+        raise ValueError(f"CocoDetection: {path} is not a COCO annotation file: {reason}.") from None
+    return coco
+
+
+class CocoDetection(VisionDataset):
+    """Pairs of an RGB image and the list of its annotations, crowds included. `coco` is pycocotools' index of them.
+
+    A photo is turned upright, unless the width and height in `annFile` show that it was labelled as it is stored.
+
+    >>> root = getfixture("tmp_path")
+    >>> flow.vision.utils.save_image(flow.rand(3, 6, 8), root / "a.png")
+    >>> box = {"id": 1, "image_id": 5, "category_id": 2, "bbox": [1, 1, 4, 3]}
+    >>> content = {"images": [{"id": 5, "file_name": "a.png"}], "annotations": [box]}
+    >>> _ = (root / "a.json").write_text(json.dumps(content))
+    >>> image, annotations = CocoDetection(root, root / "a.json")[0]
+    >>> image.size, annotations == [box]
+    ((8, 6), True)
+    """
+
+    def __init__(
+        self,
+        root: Folder,
+        annFile: Folder,
+        transform: Transform = None,
+        target_transform: Transform = None,
+        transforms: JointTransform = None,
+    ) -> None:
+        super().__init__(root, transforms, transform, target_transform)
+        self.coco = _indexed(Path(annFile).expanduser())
+        self.ids = sorted(self.coco.imgs)
+
+    def _load_image(self, id: int) -> Image:
+        record = self.coco.imgs[id]
+        path = Path(self.root, record["file_name"].replace("\\", "/"))
+        with decoding(path) as stored:
+            image = upright(stored)
+            labelled = tuple(int(record.get(side) or 0) for side in ("width", "height"))
+            image = as_rgb(stored if labelled == stored.size != image.size else image)
+        if all(labelled) and labelled != image.size:
+            raise ValueError(
+                f"CocoDetection: {path} has the size {image.size}, but its annotations are for {labelled}. "
+                "Use the images that were labelled, or correct the width and height in the annotation file."
+            )
+        return image
+
+    def _load_target(self, id: int) -> list[Any]:
+        return copy.deepcopy(self.coco.imgToAnns.get(id, []))  # a transform must not edit the ground truth
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        return self.transforms(self._load_image(self.ids[index]), self._load_target(self.ids[index]))
+
+    def __len__(self) -> int:
+        return len(self.ids)
