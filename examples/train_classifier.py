@@ -5,43 +5,21 @@ https://github.com/zalandoresearch/fashion-mnist.
 """
 
 import argparse
-import gzip
-import math
-import struct
 import sys
 import time
-import zlib
 from pathlib import Path
 
 from tqdm import tqdm
 
 import fluvial as flow
-from fluvial import Tensor, nn
+from fluvial import nn
 from fluvial.utils.data import DataLoader, TensorDataset
+from fluvial.vision.datasets import FashionMNIST
 
 
-def read_idx(folder: Path, name: str, ndim: int) -> Tensor:
-    """An IDX file of bytes, compressed or not: a tag, the sizes, then the values."""
-    path = next((path for path in (folder / name, folder / f"{name}.gz") if path.is_file()), None)
-    if path is None:
-        raise FileNotFoundError(f"{folder} has neither {name} nor {name}.gz. See --help for where to get the data.")
-    try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        tag, *shape = struct.unpack_from(f">{1 + ndim}I", content)
-    except (EOFError, gzip.BadGzipFile, struct.error, zlib.error) as fault:
-        raise ValueError(f"{path} is damaged: {fault}") from None
-    start = 4 * (1 + ndim)
-    if tag != 0x800 + ndim or len(content) != start + math.prod(shape):
-        raise ValueError(f"{path} is not a whole IDX file of bytes in {ndim} dimensions.")
-    return flow.frombuffer(content, dtype=flow.uint8, offset=start).view(shape)
-
-
-def read_split(folder: Path, split: str) -> TensorDataset:
-    images, labels = (
-        read_idx(folder, f"{split}-images-idx3-ubyte", 3),
-        read_idx(folder, f"{split}-labels-idx1-ubyte", 1),
-    )
-    return TensorDataset(images.unsqueeze(1), labels.long())
+def read_split(folder: Path, train: bool) -> TensorDataset:
+    split = FashionMNIST(folder, train)
+    return TensorDataset(split.data.unsqueeze(1), split.targets)
 
 
 def network(classes: int) -> nn.Module:
@@ -71,8 +49,8 @@ def main() -> None:
     if min(options.epochs, options.batch_size, options.workers + 1) < 1:
         parser.error("--epochs and --batch-size must be positive, and --workers cannot be negative.")
     try:
-        train, test = read_split(options.data, "train"), read_split(options.data, "t10k")
-    except (OSError, ValueError) as failure:
+        train, test = read_split(options.data, train=True), read_split(options.data, train=False)
+    except (OSError, RuntimeError, ValueError) as failure:
         sys.exit(f"error: {failure}")
 
     flow.manual_seed(options.seed)
