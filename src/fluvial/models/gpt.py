@@ -1,8 +1,4 @@
-"""GPT-2's architecture, as one model for every layout.
-
-Ops choose their layouts greedily, so the model pins them where it matters. With heads and hidden units split, a block
-then makes two all-reduces forward and two backward. On local tensors the pins do nothing.
-"""
+"""GPT-2's architecture, as one model for every layout."""
 
 from __future__ import annotations
 
@@ -14,8 +10,8 @@ from fluvial import nn, ops
 from fluvial.autograd import no_grad
 from fluvial.distributed import sbp
 from fluvial.distributed.placements import placement
-from fluvial.models.parallel_plan import ParallelPlan
 from fluvial.nn import functional as F
+from fluvial.parallel import MLP, ColumnParallelLinear, ParallelPlan, RowParallelLinear, VocabParallelEmbedding
 
 if TYPE_CHECKING:
     from fluvial import Tensor
@@ -23,16 +19,6 @@ if TYPE_CHECKING:
 
 KeysAndValues: TypeAlias = "tuple[Tensor, Tensor]"  # each [batch, head, position, size]
 Cache: TypeAlias = "tuple[KeysAndValues, ...]"  # one for each block
-
-# For each of a block's parameters that tensor parallelism splits, the dimension of its heads or hidden units.
-_SPLIT_DIMS = {
-    "attention.qkv.weight": 0,
-    "attention.qkv.bias": 0,
-    "attention.out.weight": 1,
-    "mlp.up.weight": 0,
-    "mlp.up.bias": 0,
-    "mlp.down.weight": 1,
-}
 
 
 @dataclass(frozen=True)
@@ -56,27 +42,17 @@ class GPTConfig:
             raise ValueError(f"GPTConfig: sizes must be positive, and `heads` must divide `width`, but got {self}.")
 
 
-def _entering(x: Tensor) -> Tensor:
-    """Before split heads, hidden units or words: each rank's share of the gradient is added up here."""
-    return x.to_global(grad_sbp=x.sbp) if x.is_global else x
-
-
-def _leaving(y: Tensor, x: Tensor) -> Tensor:
-    """After them: each rank's share of the output is added up here, to the layout of the input `x`."""
-    return y.to_global(sbp=x.sbp) if x.is_global else y
-
-
 class Attention(nn.Module):
     def __init__(self, config: GPTConfig) -> None:
         super().__init__()
         self.heads = config.heads
         # Rows are ordered [head, q/k/v, size], so that a split of them keeps heads whole.
-        self.qkv = nn.Linear(config.width, 3 * config.width)
-        self.out = nn.Linear(config.width, config.width)
+        self.qkv = ColumnParallelLinear(config.width, 3 * config.width)
+        self.out = RowParallelLinear(config.width, config.width)
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, past: KeysAndValues | None) -> tuple[Tensor, KeysAndValues]:
-        by_head = self.qkv(_entering(x)).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        by_head = self.qkv(x).unflatten(2, (self.heads, -1)).transpose(1, 2)
         q, k, v = by_head.chunk(3, -1)  # [batch, head, position, size]
         mask, count = None, x.shape[1]
         if past is not None:
@@ -85,19 +61,7 @@ class Attention(nn.Module):
                 mask = x.new_ones(count, k.shape[2]).tril(k.shape[2] - count).bool()
         rate = self.dropout.p if self.training else 0.0
         attended = F.scaled_dot_product_attention(q, k, v, mask, rate, is_causal=past is None)
-        return self.dropout(_leaving(self.out(attended.transpose(1, 2).flatten(2)), x)), (k, v)
-
-
-class MLP(nn.Module):
-    def __init__(self, config: GPTConfig) -> None:
-        super().__init__()
-        self.up = nn.Linear(config.width, 4 * config.width)
-        self.down = nn.Linear(4 * config.width, config.width)
-        self.dropout = nn.Dropout(config.dropout)
-
-    def forward(self, x: Tensor) -> Tensor:
-        hidden = F.gelu(self.up(_entering(x)), approximate="tanh")
-        return self.dropout(_leaving(self.down(hidden), x))
+        return self.dropout(self.out(attended.transpose(1, 2).flatten(2))), (k, v)
 
 
 class Block(nn.Module):
@@ -106,12 +70,13 @@ class Block(nn.Module):
         self.attention_norm = nn.LayerNorm(config.width, config.layer_norm_eps)
         self.attention = Attention(config)
         self.mlp_norm = nn.LayerNorm(config.width, config.layer_norm_eps)
-        self.mlp = MLP(config)
+        self.mlp = MLP(config.width, 4 * config.width, nn.GELU("tanh"))
+        self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, past: KeysAndValues | None = None) -> tuple[Tensor, KeysAndValues]:
         attended, present = self.attention(self.attention_norm(x), past)
         x = x + attended
-        return x + self.mlp(self.mlp_norm(x)), present
+        return x + self.dropout(self.mlp(self.mlp_norm(x))), present
 
 
 class GPT(nn.Module):
@@ -126,7 +91,7 @@ class GPT(nn.Module):
     def __init__(self, config: GPTConfig) -> None:
         super().__init__()
         self.config = config
-        self.token_embedding = nn.Embedding(config.vocab_size, config.width)
+        self.token_embedding = VocabParallelEmbedding(config.vocab_size, config.width)
         self.position_embedding = nn.Embedding(config.context, config.width)
         self.dropout = nn.Dropout(config.dropout)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
@@ -143,17 +108,11 @@ class GPT(nn.Module):
 
     def parallelize(self, plan: ParallelPlan) -> Self:
         """Spread the parameters as `plan` says, in place. Call it on every rank, before making the optimizer."""
-        if plan.kind == "none" and self.plan.kind != "none":
-            self.to_global(placement.all("cpu"), sbp.broadcast).to_local()
-        self.plan, layers = plan, self.config.layers
-        self._stages = [plan._stage(layer, layers) for layer in range(layers)]
+        self.plan, self._stages = plan, plan.stages(self.config.layers)
         first, last = self._stages[0], self._stages[-1]
         parts = [self.token_embedding, self.position_embedding, *self.blocks, self.final_norm]
         for part, stage in zip(parts, [first, first, *self._stages, last]):
-            for name, parameter in part.named_parameters():
-                dim = 0 if part is self.token_embedding else _SPLIT_DIMS.get(name)
-                if stage is not None:
-                    parameter.data, parameter.grad = plan._place(parameter.detach(), stage, dim), None
+            plan.place(part, stage)
         return self
 
     def forward(self, tokens: Tensor, cache: Cache | None = None) -> tuple[Tensor, Cache]:
@@ -169,19 +128,17 @@ class GPT(nn.Module):
                 f" positions, a context of {self.config.context} has room for 1 to {self.config.context - start} more."
             )
         positions = self.position_embedding.weight[start : start + tokens.shape[1]]
-        tokens = self.plan._pin(tokens, self._stages[0])
-        x = self.dropout(_leaving(self.token_embedding(tokens), tokens) + positions)
+        x = self.dropout(self.token_embedding(self.plan.activations(tokens, self._stages[0])) + positions)
         presents = []
         for block, stage, past in zip(self.blocks, self._stages, cache or [None] * len(self.blocks), strict=True):
-            x, present = block(self.plan._pin(x, stage), past)
+            x, present = block(self.plan.activations(x, stage), past)
             presents.append(present)
-        head = self.token_embedding.weight.to_global(x.placement) if x.is_global else self.token_embedding.weight
-        return F.linear(_entering(self.final_norm(x)), head), tuple(presents)
+        return self.token_embedding.logits(self.final_norm(x)), tuple(presents)
 
     def loss(self, tokens: Tensor, targets: Tensor) -> Tensor:
         """The mean cross entropy of predicting each of `targets` from `tokens` up to its position."""
         logits = self(tokens)[0]
-        return F.cross_entropy(logits.flatten(0, 1), self.plan._pin(targets, self._stages[-1]).flatten())
+        return F.cross_entropy(logits.flatten(0, 1), self.plan.activations(targets, self._stages[-1]).flatten())
 
     @no_grad()
     def generate(

@@ -1,9 +1,15 @@
-"""Finds the files of pretrained models."""
+"""Finds and reads the files of pretrained models."""
 
 from __future__ import annotations
 
+import json
 import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+from fluvial import Tensor, load
 
 
 def pretrained_file(model: str | os.PathLike[str], name: str) -> Path:
@@ -26,3 +32,24 @@ def pretrained_file(model: str | os.PathLike[str], name: str) -> Path:
     except Exception as failure:
         reason = str(failure).partition("\n")[0]
         raise FileNotFoundError(f"{model} is not a folder, and the hub did not give its {name}: {reason}") from failure
+
+
+def pretrained_settings(caller: str, model: str | os.PathLike[str], supported: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's `config.json`. `supported` has settings that change the arithmetic, with the value that we compute."""
+    path = pretrained_file(model, "config.json")
+    settings: dict[str, Any] = json.loads(path.read_bytes())
+    for key, value in supported.items():
+        if settings.get(key, value) != value:
+            raise ValueError(f"{caller}: {path} has {key}={settings[key]!r}, but only {value!r} is supported.")
+    return settings
+
+
+def pretrained_weights(model: str | os.PathLike[str], names: Mapping[str, str]) -> dict[str, Tensor]:
+    return renamed(load(pretrained_file(model, "model.safetensors")), names)
+
+
+def renamed(weights: Mapping[str, Tensor], names: Mapping[str, str]) -> dict[str, Tensor]:
+    """`names` has patterns in the weights' names, and what each becomes, in turn."""
+    for pattern, replacement in names.items():
+        weights = {re.sub(pattern, replacement, name): tensor for name, tensor in weights.items()}
+    return dict(weights)

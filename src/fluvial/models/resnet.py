@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 
 import fluvial as flow
 from fluvial import Tensor, nn
 from fluvial.models.hub import pretrained_file
 
+Norm = Callable[[int], nn.Module]
 _BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 
 
@@ -18,20 +20,20 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Co
     return layer
 
 
-def _shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:
+def _shortcut(inputs: int, outputs: int, stride: int, norm: Norm) -> nn.Module:
     if (inputs, stride) == (outputs, 1):
         return nn.Identity()
-    return nn.Sequential(_convolution(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
+    return nn.Sequential(_convolution(inputs, outputs, 1, stride), norm(outputs))
 
 
 class _BasicBlock(nn.Module):
     expansion = 1
 
-    def __init__(self, inputs: int, width: int, stride: int) -> None:
+    def __init__(self, inputs: int, width: int, stride: int, norm: Norm) -> None:
         super().__init__()
-        self.conv1, self.bn1 = _convolution(inputs, width, 3, stride), nn.BatchNorm2d(width)
-        self.conv2, self.bn2 = _convolution(width, width, 3), nn.BatchNorm2d(width)
-        self.downsample = _shortcut(inputs, width, stride)
+        self.conv1, self.bn1 = _convolution(inputs, width, 3, stride), norm(width)
+        self.conv2, self.bn2 = _convolution(width, width, 3), norm(width)
+        self.downsample = _shortcut(inputs, width, stride, norm)
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.bn1(self.conv1(x)).relu()
@@ -41,13 +43,13 @@ class _BasicBlock(nn.Module):
 class _Bottleneck(nn.Module):
     expansion = 4
 
-    def __init__(self, inputs: int, width: int, stride: int) -> None:
+    def __init__(self, inputs: int, width: int, stride: int, norm: Norm) -> None:
         super().__init__()
         outputs = width * self.expansion
-        self.conv1, self.bn1 = _convolution(inputs, width, 1), nn.BatchNorm2d(width)
-        self.conv2, self.bn2 = _convolution(width, width, 3, stride), nn.BatchNorm2d(width)
-        self.conv3, self.bn3 = _convolution(width, outputs, 1), nn.BatchNorm2d(outputs)
-        self.downsample = _shortcut(inputs, outputs, stride)
+        self.conv1, self.bn1 = _convolution(inputs, width, 1), norm(width)
+        self.conv2, self.bn2 = _convolution(width, width, 3, stride), norm(width)
+        self.conv3, self.bn3 = _convolution(width, outputs, 1), norm(outputs)
+        self.downsample = _shortcut(inputs, outputs, stride, norm)
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.bn1(self.conv1(x)).relu()
@@ -63,23 +65,24 @@ class ResNet(nn.Module):
     fluvial.Size([2, 10])
     """
 
-    def __init__(self, depth: int = 18, classes: int = 1000) -> None:
+    def __init__(self, depth: int = 18, classes: int = 1000, *, norm_layer: Norm = nn.BatchNorm2d) -> None:
         super().__init__()
         if depth not in _BLOCKS:
             raise ValueError(f"ResNet: depth must be one of {list(_BLOCKS)}, but got {depth!r}.")
         block, channels = _BasicBlock if depth < 50 else _Bottleneck, 64
-        self.conv1, self.bn1 = _convolution(3, channels, 7, stride=2), nn.BatchNorm2d(channels)
+        self.conv1, self.bn1 = _convolution(3, channels, 7, stride=2), norm_layer(channels)
+        self.relu, self.maxpool = nn.ReLU(), nn.MaxPool2d(3, stride=2, padding=1)
         for stage, count in enumerate(_BLOCKS[depth]):
             blocks, width = nn.Sequential(), 64 << stage
             for number in range(count):
-                blocks.append(block(channels, width, stride=2 if stage and not number else 1))
+                blocks.append(block(channels, width, 2 if stage and not number else 1, norm_layer))
                 channels = width * block.expansion
             self.add_module(f"layer{stage + 1}", blocks)
         self.fc = nn.Linear(channels, classes)
 
     def features(self, images: Tensor) -> Tensor:
         """The last stage's maps, at a 32nd of the images' height and width."""
-        x = nn.functional.max_pool2d(self.bn1(self.conv1(images)).relu(), 3, stride=2, padding=1)
+        x = self.maxpool(self.relu(self.bn1(self.conv1(images))))
         return self.layer4(self.layer3(self.layer2(self.layer1(x))))
 
     def forward(self, images: Tensor) -> Tensor:

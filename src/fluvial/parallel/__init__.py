@@ -3,6 +3,15 @@
 import typing
 
 from fluvial.core.namespaces import publish as _publish
+from fluvial.parallel.layers import (
+    MLP,
+    Attention,
+    ColumnParallelLinear,
+    RowParallelLinear,
+    TransformerLayer,
+    VocabParallelEmbedding,
+)
+from fluvial.parallel.plan import ParallelPlan
 from fluvial.parallel.schedules import accumulate_gradients, no_sync
 from fluvial.parallel.zero import enable_zero
 

@@ -1,4 +1,4 @@
-"""How a transformer is spread over ranks. A plan gives only placements and sbp, never other arithmetic."""
+"""How a model is spread over ranks. A plan gives only placements and sbp, never other arithmetic."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fluvial import ops
+from fluvial import nn, ops
 from fluvial.distributed import env, sbp
 from fluvial.distributed.placements import placement
 
@@ -21,8 +21,8 @@ class ParallelPlan:
 
     - "none" keeps tensors local.
     - "data" splits the batch.
-    - "tensor" splits the attention heads and the hidden units of each block, and the vocabulary.
-    - "pipeline" gives each stage a run of blocks.
+    - "tensor" splits the heads, hidden units and words of the layers in `fluvial.parallel`.
+    - "pipeline" gives each stage a run of layers.
 
     Neighbouring ranks share the tensor parallelism, which talks the most, and the furthest apart form the pipeline.
 
@@ -58,30 +58,40 @@ class ParallelPlan:
         self._axes: list[str] = [name for name in ("data", "tensor") if name in sizes] or ["replica"]
         meshes = np.reshape(self.ranks, [-1, *(sizes.get(name, 1) for name in self._axes)])
         self._stages = [] if self.kind == "none" else [placement("cpu", mesh) for mesh in meshes]
-        self._activations = self._split("data", 0)
 
     def __repr__(self) -> str:
         if self._sizes:
             return f"ParallelPlan(ranks={self.ranks}, {', '.join(f'{name}={n}' for name, n in self._sizes.items())})"
         return "ParallelPlan('none')" if self.kind == "none" else f"ParallelPlan({self.kind!r}, ranks={self.ranks})"
 
-    def _stage(self, layer: int, layers: int) -> placement | None:
-        """Where a layer runs."""
-        return self._stages[layer * len(self._stages) // layers] if self._stages else None
+    def stages(self, layers: int) -> list[placement | None]:
+        """Where each of so many layers runs. None keeps it local."""
+        return [self._stages[n * len(self._stages) // layers] if self._stages else None for n in range(layers)]
+
+    def place(self, module: nn.Module, stage: placement | None) -> None:
+        """Put `module`'s parameters and buffers on `stage`, in place. Of local ones, the stage's first rank's win.
+
+        A layer's `split_dims` gives, for each parameter that tensor parallelism splits, the dimension.
+        """
+        for layer in module.modules():
+            for name, tensor in [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]:
+                dim = getattr(layer, "split_dims", {}).get(name)
+                tensor.data, tensor.grad = self._placed(tensor.detach(), stage, dim), None
+
+    def activations(self, x: Tensor, stage: placement | None) -> Tensor:
+        """`x` on `stage`, with its first dimension split as the batch is. A local `x` is the whole, on every rank."""
+        if stage is None:
+            return x
+        whole = ops.tensor(x, placement=stage, sbp=self._split("data", None)) if x.is_local else x
+        return whole.to_global(stage, self._split("data", 0))
+
+    def _placed(self, tensor: Tensor, stage: placement | None, dim: int | None) -> Tensor:
+        if stage is None:
+            return tensor.to_global(placement.all("cpu"), sbp.broadcast).to_local() if tensor.is_global else tensor
+        if tensor.is_local:
+            tensor = tensor.to_global(stage, self._split("tensor", None), check_meta=False)
+        return tensor.to_global(stage, self._split("tensor", dim))
 
     def _split(self, axis: str, dim: int | None) -> list[sbp.sbp]:
         """Broadcast, but for `dim` along the mesh axis of that name."""
         return [sbp.split(dim) if name == axis and dim is not None else sbp.broadcast for name in self._axes]
-
-    def _place(self, parameter: Tensor, stage: placement, dim: int | None) -> Tensor:
-        """Dimension `dim` runs over heads, hidden units or words. Of local ones, the stage's first rank's wins."""
-        if parameter.is_local:
-            parameter = parameter.to_global(stage, self._split("tensor", None), check_meta=False)
-        return parameter.to_global(stage, self._split("tensor", dim))
-
-    def _pin(self, x: Tensor, stage: placement | None) -> Tensor:
-        """Give activations their usual layout, on `stage`. A local `x` is the whole batch, which every rank has."""
-        if stage is None:
-            return x
-        whole = ops.tensor(x, placement=stage, sbp=self._split("data", None)) if x.is_local else x
-        return whole.to_global(stage, self._activations)

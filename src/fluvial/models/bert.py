@@ -1,0 +1,127 @@
+"""BERT (Devlin et al., 2018), as one model for every layout."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Self
+
+import fluvial as flow
+from fluvial import Tensor, nn
+from fluvial.models.hub import pretrained_settings, pretrained_weights
+from fluvial.parallel import ParallelPlan, TransformerLayer, VocabParallelEmbedding
+
+_SETTINGS = {
+    "vocab_size": "vocab_size",
+    "context": "max_position_embeddings",
+    "segments": "type_vocab_size",
+    "layers": "num_hidden_layers",
+    "heads": "num_attention_heads",
+    "width": "hidden_size",
+    "hidden": "intermediate_size",
+    "dropout": "hidden_dropout_prob",
+    "layer_norm_eps": "layer_norm_eps",
+}
+_SUPPORTED = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
+_NAMES = {
+    r"^bert\.": "",
+    r"\.gamma$": ".weight",
+    r"\.beta$": ".bias",
+    r"^embeddings\.word_embeddings": "token_embedding",
+    r"^embeddings\.position_embeddings": "position_embedding",
+    r"^embeddings\.token_type_embeddings": "segment_embedding",
+    r"^embeddings\.LayerNorm": "embedding_norm",
+    r"^encoder\.layer": "layers",
+    r"attention\.self": "attention",
+    r"attention\.output\.dense": "attention.out",
+    r"attention\.output\.LayerNorm": "attention_norm",
+    r"intermediate\.dense": "mlp.up",
+    r"output\.dense": "mlp.down",
+    r"output\.LayerNorm": "mlp_norm",
+    r"^pooler\.dense": "pooler",
+}
+
+
+@dataclass(frozen=True)
+class BERTConfig:
+    """The defaults are those of BERT-base.
+
+    >>> BERTConfig(layers=6).width
+    768
+    """
+
+    vocab_size: int = 30522
+    context: int = 512
+    segments: int = 2
+    layers: int = 12
+    heads: int = 12
+    width: int = 768
+    hidden: int = 3072
+    dropout: float = 0.1
+    layer_norm_eps: float = 1e-12
+
+
+class BERT(nn.Module):
+    """An encoder of text. It gives a vector for each token, and a pooled one for each sequence.
+
+    >>> model = BERT(BERTConfig(vocab_size=10, layers=1, heads=2, width=4, hidden=8))
+    >>> [list(x.shape) for x in model(flow.tensor([[1, 2, 3]]))]
+    [[1, 3, 4], [1, 4]]
+    """
+
+    def __init__(self, config: BERTConfig) -> None:
+        super().__init__()
+        self.config, self.plan, width, eps = config, ParallelPlan(), config.width, config.layer_norm_eps
+        self.token_embedding = VocabParallelEmbedding(config.vocab_size, width)
+        self.position_embedding = nn.Embedding(config.context, width)
+        self.segment_embedding = nn.Embedding(config.segments, width)
+        self.embedding_norm, self.dropout = nn.LayerNorm(width, eps), nn.Dropout(config.dropout)
+        self.layers = nn.ModuleList(
+            TransformerLayer(
+                width, config.heads, config.hidden, dropout=config.dropout, layer_norm_eps=eps, norm_first=False
+            )
+            for _ in range(config.layers)
+        )
+        self.pooler = nn.Linear(width, width)
+        for parameter in self.parameters():
+            if parameter.ndim > 1:
+                nn.init.normal_(parameter, std=0.02)
+
+    def parallelize(self, plan: ParallelPlan) -> Self:
+        """Spread the model as `plan` says, in place. Call it on every rank, before making the optimizer."""
+        self.plan, stages = plan, plan.stages(len(self.layers))
+        for part in self.token_embedding, self.position_embedding, self.segment_embedding, self.embedding_norm:
+            plan.place(part, stages[0])
+        for layer, stage in zip([*self.layers, self.pooler], [*stages, stages[-1]]):
+            plan.place(layer, stage)
+        return self
+
+    def forward(
+        self, tokens: Tensor, mask: Tensor | None = None, segments: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """All are [batch, position]. `mask` is 0 on padding, and `segments` tells which sentence a token is in."""
+        if tokens.ndim != 2 or not 0 < tokens.shape[1] <= self.config.context:
+            raise ValueError(
+                f"BERT: expected [batch, up to {self.config.context}] tokens, but got {list(tokens.shape)}."
+            )
+        stages, on = self.plan.stages(len(self.layers)), self.plan.activations
+        x = self.token_embedding(on(tokens, stages[0])) + self.position_embedding.weight[: tokens.shape[1]]
+        x = x + self.segment_embedding(on(flow.zeros_like(tokens) if segments is None else segments, stages[0]))
+        x = self.dropout(self.embedding_norm(x))
+        for layer, stage in zip(self.layers, stages):
+            x = layer(on(x, stage), mask=None if mask is None else on(mask, stage)[:, None, None] != 0)
+        return x, self.pooler(x[:, 0]).tanh()
+
+
+def load_bert(model: str | os.PathLike[str]) -> BERT:
+    """A `BERT` in evaluation mode, from a folder or a hub name. A checkpoint's heads for other tasks are left out.
+
+    >>> load_bert("google-bert/bert-base-uncased").config.layers  # doctest: +SKIP
+    12
+    """
+    settings = pretrained_settings("load_bert", model, _SUPPORTED)
+    with flow.device("meta"):
+        bert = BERT(BERTConfig(**{ours: settings[theirs] for ours, theirs in _SETTINGS.items() if theirs in settings}))
+    weights = pretrained_weights(model, _NAMES)
+    bert.load_state_dict({name: weights[name] for name in bert.state_dict() if name in weights}, assign=True)
+    return bert.eval()
