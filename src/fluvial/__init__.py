@@ -60,7 +60,7 @@ legacy_contiguous_format = contiguous_format
 newaxis = None
 globals().update(_twins.NAMES)
 
-_NAMESPACES = """amp autograd comm compiler cuda distributed distributions env fft func linalg multiprocessing nn optim
-    overrides parallel profiler random sbp serialization signal special testing utils vision"""
+_NAMESPACES = """amp autograd comm compiler cuda distributed distributions env fft func linalg models multiprocessing nn
+    optim overrides parallel profiler random sbp serialization signal special testing trainer utils vision"""
 _publish(globals(), *_NAMESPACES.split())
 globals().update(_unsupported.NAMES)  # after `__all__` has been made, which they are no part of

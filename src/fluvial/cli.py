@@ -6,13 +6,18 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from fluvial.trainer import demo
+from fluvial.trainer import command, demo
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("fluvial", description="Deep learning in pure Python.")
     commands = parser.add_subparsers(dest="command", required=True)
     demo.add_arguments(commands.add_parser("demo", help="train a small GPT", description=demo.__doc__))
+    train = commands.add_parser("train", help="train from a config file", description=command.__doc__)
+    command.add_arguments(train)
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments[:1] == ["train"]:  # so that flags may stand among the overrides
+        return command.run(train.parse_intermixed_args(arguments[1:]))
     return demo.run(parser.parse_args(arguments))
 
 

@@ -1,0 +1,85 @@
+"""What runs around each step: evaluation and logs."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import time
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from fluvial.trainer.config import required
+
+if TYPE_CHECKING:
+    from fluvial.trainer.loop import Trainer
+
+
+class Hook:
+    """Override any of these. They run on every rank, and `after_train` even if training fails.
+
+    >>> class Printer(Hook):
+    ...     def after_step(self, trainer):
+    ...         print(trainer.step, trainer.metrics["loss"])
+    """
+
+    def before_train(self, trainer: Trainer) -> None:
+        pass
+
+    def before_step(self, trainer: Trainer) -> None:
+        pass
+
+    def after_step(self, trainer: Trainer) -> None:
+        """`trainer.step` counts this step. What is added to `trainer.metrics` is logged."""
+
+    def after_train(self, trainer: Trainer) -> None:
+        pass
+
+
+class Evaluator(Hook):
+    def after_step(self, trainer: Trainer) -> None:
+        if len(trainer.task.eval_set) and trainer.is_due(trainer.config.evaluation.period):
+            trainer.metrics |= {f"eval/{name}": value for name, value in trainer.evaluate().items()}
+
+
+class Logger(Hook):
+    """A progress bar, `metrics.json` and TensorBoard's files. It is for one rank."""
+
+    def before_train(self, trainer: Trainer) -> None:
+        """A run that is resumed drops what was logged after its checkpoint."""
+        self.path = trainer.output / "metrics.json"
+        kept = []
+        for line in self.path.read_text().splitlines() if self.path.exists() else ():
+            with contextlib.suppress(ValueError):  # a kill may have cut the last one
+                kept += [f"{line}\n"] * (json.loads(line)["step"] <= trainer.step)
+        (draft := self.path.with_suffix(".part")).write_text("".join(kept))
+        os.replace(draft, self.path)
+        self.board = required("tensorboardX").SummaryWriter(
+            str(trainer.output / "tensorboard"), purge_step=trainer.step + 1
+        )
+        self.progress = tqdm(desc="training", total=trainer.config.steps, initial=trainer.step, unit="step")
+
+    def before_step(self, trainer: Trainer) -> None:
+        self.start = time.perf_counter()
+
+    def after_step(self, trainer: Trainer) -> None:
+        self.progress.set_postfix_str(f"loss {trainer.metrics['loss']:.4g}", refresh=False)
+        self.progress.update()
+        scores = {name: value for name, value in trainer.metrics.items() if name.startswith("eval/")}
+        if scores:
+            self.progress.write(f"step {trainer.step}: " + ", ".join(f"{name} {x:.4g}" for name, x in scores.items()))
+        if scores or trainer.is_due(trainer.config.log_period):
+            metrics = trainer.metrics | {"seconds": time.perf_counter() - self.start}
+            finite = {
+                name: value if math.isfinite(value) else None for name, value in metrics.items()
+            }  # JSON has no NaN
+            with self.path.open("a") as log:
+                print(json.dumps({"step": trainer.step} | finite), file=log)
+            for name, value in metrics.items():
+                self.board.add_scalar(name, value, trainer.step)
+
+    def after_train(self, trainer: Trainer) -> None:
+        self.progress.close()
+        self.board.close()

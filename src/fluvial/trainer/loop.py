@@ -1,0 +1,182 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import math
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import fluvial as flow
+from fluvial import Tensor, optim
+from fluvial.parallel import ParallelPlan
+from fluvial.trainer import checkpoints
+from fluvial.trainer.config import Config, check, check_known
+from fluvial.trainer.groups import get_default_optimizer_params
+from fluvial.trainer.hooks import Evaluator, Hook, Logger
+from fluvial.trainer.task import Task, make_task, terms_of
+from fluvial.utils.checkpoint import checkpoint
+
+_WEIGHTS, _ORDER, _SAMPLES, _PASSES, _EVALUATION = range(5)  # what a seed is for
+
+
+class Trainer:
+    """Trains `task`, or else the one that `config.task` describes. Every rank makes one.
+
+    >>> config = Config(output=str(getfixture("tmp_path")), steps=2, batch_size=2)
+    >>> trainer = Trainer(config, flow.trainer.tasks.LanguageModelling(layers=1, width=8, context=4))
+    >>> trainer.train()  # doctest: +ELLIPSIS
+    step 2: eval/loss ...
+    """
+
+    def __init__(self, config: Config, task: Task | None = None, hooks: Sequence[Hook] = ()) -> None:
+        check(config)
+        self.config, self.output, self.step = config, Path(config.output), 0
+        self.metrics: dict[str, float] = {}  # of the latest step
+        self._seed(_WEIGHTS)
+        self.task = make_task(config.task) if task is None else task
+        self.model = self.task.model(_plan(config))
+        self.optimizer = _optimizer(config, self.model)
+        self.scaler = flow.GradScaler("cpu", enabled=config.amp == "float16")
+        if config.activation_checkpointing:
+            _checkpoint_blocks(self.task, self.model)
+        self._rates = [group["lr"] for group in self.optimizer.param_groups]
+        self._loss = flow.compile(self.task.loss, disable=not config.compile)
+        self._checkpointer = checkpoints.Checkpointer()
+        self.hooks = [Evaluator(), *hooks, *[Logger()] * (flow.env.get_rank() == 0), self._checkpointer]
+
+    def resume(self) -> bool:
+        """Load the latest checkpoint in `output`. Returns whether there was one."""
+        if (folder := checkpoints.latest(self.output)) is not None:
+            self._checkpointer.restore(self, folder)
+        return folder is not None
+
+    def train(self) -> None:
+        """Take the steps that remain."""
+        if not len(self.task.train_set):
+            raise ValueError(f"{type(self.task).__name__} has no samples in its `train_set`.")
+        if not self.step and checkpoints.latest(self.output):
+            raise FileExistsError(f"{self.output} holds a run already. Resume that, or set another `output`.")
+        self.output.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as ending:
+            for hook in self.hooks:
+                hook.before_train(self)
+                ending.callback(hook.after_train, self)
+            while self.step < self.config.steps:
+                for hook in self.hooks:
+                    hook.before_step(self)
+                self.metrics = self._update()
+                self.step += 1
+                for hook in self.hooks:
+                    hook.after_step(self)
+
+    def evaluate(self) -> dict[str, float]:
+        """The task's metrics on its `eval_set`."""
+        samples, size = self.task.eval_set, self.config.batch_size // self.config.accumulation_steps
+        if not len(samples):
+            raise ValueError(f"{type(self.task).__name__} has no samples in its `eval_set`.")
+        parts = (range(first, min(first + size, len(samples))) for first in range(0, len(samples), size))
+        self._seed(_EVALUATION)
+        with flow.no_grad(), self._autocast():
+            return self.task.evaluate(
+                self.model.eval(), (self.task.collate([samples[n] for n in part]) for part in parts)
+            )
+
+    def is_due(self, period: int) -> bool:
+        """Whether the latest step was the last, or a multiple of `period`."""
+        return not self.step % period or self.step == self.config.steps
+
+    def _update(self) -> dict[str, float]:
+        for group, rate in zip(self.optimizer.param_groups, self._rates):
+            group["lr"] = rate * _rate_factor(self.config, self.step)
+        batches, terms = self._micro_batches(), []
+
+        def scaled_loss(number: Tensor) -> Tensor:
+            with self._autocast():
+                own = terms_of(self._loss(self.model, batches[int(number)]))
+            terms.append({name: term.detach() for name, term in own.items()})
+            return self.scaler.scale(functools.reduce(flow.add, own.values()))
+
+        self._seed(_PASSES, self.step)
+        self.model.train()
+        self.optimizer.zero_grad()
+        flow.parallel.accumulate_gradients(scaled_loss, flow.arange(len(batches)), steps=len(batches))
+        self.scaler.unscale_(self.optimizer)
+        for group in self.optimizer.param_groups:
+            if (bound := group.get("clip_grad_max_norm")) is not None:
+                flow.nn.utils.clip_grad_norm_(group["params"], bound, group.get("clip_grad_norm_type", 2.0))
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        means = {name: flow.stack([own[name] for own in terms]).mean().item() for name in terms[0]}
+        return means | {"loss": sum(means.values()), "lr": max(group["lr"] for group in self.optimizer.param_groups)}
+
+    def _micro_batches(self) -> list[Any]:
+        """Each epoch is another shuffle, and a batch may span two."""
+        config, samples = self.config, self.task.train_set
+        places = (divmod(self.step * config.batch_size + n, len(samples)) for n in range(config.batch_size))
+        chosen = [_shuffle(config.seed, epoch, len(samples))[place] for epoch, place in places]
+        self._seed(_SAMPLES, self.step)
+        parts = np.split(np.array(chosen), config.accumulation_steps)
+        return [self.task.collate([samples[n] for n in part.tolist()]) for part in parts]
+
+    def _seed(self, purpose: int, step: int = 0) -> None:
+        seed = int(np.random.SeedSequence([self.config.seed, purpose, step]).generate_state(1)[0])
+        for seeder in flow.manual_seed, random.seed, np.random.seed:
+            seeder(seed)
+
+    def _autocast(self) -> contextlib.AbstractContextManager[Any]:
+        return flow.autocast("cpu", getattr(flow, self.config.amp)) if self.config.amp else contextlib.nullcontext()
+
+
+@functools.lru_cache(maxsize=2)
+def _shuffle(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(count)
+
+
+def _rate_factor(config: Config, step: int) -> float:
+    warmup, final = config.schedule.warmup_steps, config.schedule.final_factor
+    if step < warmup:
+        return (step + 1) / warmup
+    done = (step - warmup) / max(config.steps - 1 - warmup, 1)
+    left = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[config.schedule.decay]
+    return final + (1 - final) * left
+
+
+def _plan(config: Config) -> ParallelPlan:
+    world, sizes = flow.env.get_world_size(), {"tensor": config.parallel.tensor, "pipeline": config.parallel.pipeline}
+    data, left_over = divmod(world, math.prod(sizes.values()))
+    if left_over:
+        raise ValueError(f"`parallel` asks for {sizes}, whose product does not divide the number of ranks, {world}.")
+    return ParallelPlan(**{name: size for name, size in (sizes | {"data": data}).items() if size > 1})  # type: ignore[arg-type]
+
+
+def _optimizer(config: Config, model: flow.nn.Module) -> optim.Optimizer:
+    settings = config.optimizer
+    kinds = {name for name, value in vars(optim).items() if isinstance(value, type)} - {"Optimizer"}
+    check_known(settings.name, kinds, kind="optimizer")
+    options = inspect.signature(getattr(optim, settings.name)).parameters.keys() - {"params"}
+    for key in settings.options:
+        check_known(key, options, "optimizer.options.")
+    for pattern, changes in settings.overrides.items():
+        for key in changes:
+            check_known(key, options | {"clip_grad_max_norm", "clip_grad_norm_type"}, f"optimizer.overrides.{pattern}.")
+    shared = {key: value for key, value in vars(settings).items() if key not in ("name", "lr", "options")}
+    groups = get_default_optimizer_params(model, settings.lr, **shared)
+    optimizer: optim.Optimizer = getattr(optim, settings.name)(groups, **{"lr": settings.lr} | settings.options)
+    if config.parallel.zero_stage:
+        flow.parallel.enable_zero(optimizer, config.parallel.zero_stage)
+    return optimizer
+
+
+def _checkpoint_blocks(task: Task, model: flow.nn.Module) -> None:
+    blocks = list(task.blocks(model))
+    if not blocks:
+        raise ValueError(f"`activation_checkpointing` needs modules, but {type(task).__name__}.blocks gives none.")
+    for block in blocks:
+        block.forward = functools.partial(checkpoint, block.forward)
