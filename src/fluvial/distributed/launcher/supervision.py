@@ -29,7 +29,7 @@ class Supervisor:
         self._node, self._number, self._links, self._each, self._world_size = node, number, links, each, world_size
         self._heard: dict[str, set[int]] = {kind: set() for kind in ("joined", "left", "failed", "exited")}
         self._status: int | None = None
-        self._deadline = math.inf
+        self._reason, self._deadline = "", math.inf
         self._signals: list[int] = []
 
     def run(self) -> int:
@@ -49,6 +49,8 @@ class Supervisor:
                 if event := link.receive():
                     self._handle(event, sources.get(link, self._number))
         assert self._status is not None
+        if self._status:  # last, after all that the ranks have had to say
+            sys.stderr.write(f"launch: the job was ended, because {self._reason}\n")
         return self._status
 
     def _tell_others(self, kind: str, rank: int, value: int | str) -> None:
@@ -57,10 +59,8 @@ class Supervisor:
 
     def _conclude(self, status: int, reason: str, grace: float = 0.0) -> None:
         if self._status is None:
-            self._status, self._deadline = status, time.monotonic() + grace
+            self._status, self._reason, self._deadline = status, reason, time.monotonic() + grace
             self._tell_others("verdict", status, reason)
-            if status:
-                sys.stderr.write(f"launch: the job was ended, because {reason}\n")
 
     def _interrupt(self, origin: int, number: int) -> None:
         self._node.signal_ranks(number)
