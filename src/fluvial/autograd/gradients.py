@@ -11,7 +11,7 @@ from fluvial.autograd.engine import run_engine
 from fluvial.autograd.modes import set_grad_enabled
 from fluvial.autograd.nodes import Leaf, Node
 from fluvial.autograd.reduction import Reduction
-from fluvial.autograd.retention import accumulate, is_retaining, run_afterwards
+from fluvial.autograd.retention import accumulate, is_retaining, laid_out_like, run_afterwards
 from fluvial.core.dispatch import refresh
 from fluvial.core.host import run_time_input
 from fluvial.core.level import constant_beside
@@ -117,7 +117,7 @@ def grad(
         grads = {}
         for number, tensor in enumerate(inputs):
             if parts := [found[node] for node in targets[number] if node in found]:
-                grads[number] = _laid_out_like(sum(parts[1:], parts[0]), tensor)
+                grads[number] = laid_out_like(sum(parts[1:], parts[0]), tensor)
             elif materialize_grads:
                 grads[number] = zeros_like(tensor).requires_grad_(bool(create_graph))
             elif not allow_unused:
@@ -176,12 +176,8 @@ def _store(found: dict[Node, Tensor], owners: dict[Node, Tensor]) -> None:
     for node in list(found):
         owner = node.owner() if isinstance(node, Leaf) else owners[node]
         if owner is not None and owner._node is not None and not is_retaining(node):
-            accumulate(owner, _own_handle(_laid_out_like(found.pop(node), owner)))
+            accumulate(owner, _own_handle(laid_out_like(found.pop(node), owner)))
             run_afterwards(node, owner)
-
-
-def _laid_out_like(gradient: Tensor, tensor: Tensor) -> Tensor:
-    return gradient if tensor._level is None else tensor._level.laid_out_like(gradient, tensor)
 
 
 def _own_handle(tensor: Tensor) -> Tensor:

@@ -50,9 +50,13 @@ def accumulate(owner: Tensor, gradient: Tensor, is_new: bool = False) -> None:
             owner.grad = stored + gradient
 
 
+def laid_out_like(gradient: Tensor, tensor: Tensor) -> Tensor:
+    return gradient if tensor._level is None else tensor._level.laid_out_like(gradient, tensor)
+
+
 def store(leaf: Tensor, gradient: Tensor, is_new: bool = False) -> None:
     """`accumulate` a leaf's gradient from a backward pass, in the leaf's layout, and run its hooks."""
-    accumulate(leaf, gradient if leaf._level is None else leaf._level.laid_out_like(gradient, leaf), is_new)
+    accumulate(leaf, laid_out_like(gradient, leaf), is_new)
     run_afterwards(leaf._node, leaf)
 
 

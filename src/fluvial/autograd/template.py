@@ -16,11 +16,12 @@ from weakref import ref
 from fluvial.autograd.nodes import Node, Port, PrimitiveNode
 from fluvial.autograd.rules import Rules
 from fluvial.compiler.fusion import fuse, stored_buffers
-from fluvial.compiler.graph import Entry, Graph, read_operands
+from fluvial.compiler.graph import Entry, Graph
 from fluvial.compiler.recomputation import repeatable
 from fluvial.compiler.recorder import Recorder
 from fluvial.core.device import CPU
 from fluvial.core.meta import Meta
+from fluvial.core.primitive import read_operands
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, Wrapping, blank, handle, rewrapped, wrapping_of
 from fluvial.primitives.creation import zeros_like

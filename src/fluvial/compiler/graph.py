@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from fluvial.core.meta import meta_of
-from fluvial.core.primitive import Call
+from fluvial.core.primitive import Call, read_operands
 from fluvial.ir import dtypes
 from fluvial.primitives.creation import cast
 from fluvial.primitives.mutation import copy
@@ -33,13 +33,6 @@ class Node:
     def needs(self) -> list[int]:
         values = [self.places[number][0] for number in self.reads()]
         return values if self.overwrites is None else [*values, self.overwrites]
-
-
-def read_operands(call: Call) -> list[int]:
-    if "reads" not in call.memo:
-        unread = [call.primitive.operand_names.index(name) for name in call.primitive.unread]
-        call.memo["reads"] = [number for number in range(len(call.operands)) if number not in unread]
-    return call.memo["reads"]
 
 
 class Graph:

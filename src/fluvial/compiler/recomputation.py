@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from fluvial.compiler.graph import Entry, read_operands
+from fluvial.compiler.graph import Entry
+from fluvial.core.primitive import read_operands
 from fluvial.primitives.mutation import copy
 
 

@@ -11,7 +11,7 @@ from fluvial.backends.allocator import SMALL, allocate
 from fluvial.core.errors import error
 from fluvial.core.level import Level
 from fluvial.core.meta import Meta
-from fluvial.core.primitive import Call, Primitive
+from fluvial.core.primitive import Call, Primitive, read_operands
 from fluvial.core.state import state
 from fluvial.core.storage import Storage, bytes_from
 from fluvial.core.tensor import Tensor, alias, as_operand, handle
@@ -132,10 +132,10 @@ def data_of(tensor: Tensor) -> Any:
     return tensor._data
 
 
-def _buffers(primitive: Primitive, operands: Sequence[Tensor]) -> list[Any]:
+def _buffers(call: Call, operands: Sequence[Tensor]) -> list[Any]:
     """An operand that is not read need not have a value yet."""
-    unread = [primitive.operand_names.index(name) for name in primitive.unread]
-    return [0 if n in unread and x._storage.memory is None else data_of(x) for n, x in enumerate(operands)]
+    reads = read_operands(call)
+    return [0 if n not in reads and x._storage.memory is None else data_of(x) for n, x in enumerate(operands)]
 
 
 def apply(primitive: Primitive, *operands: Tensor, attributes: tuple[Any, ...] = ()) -> Any:
@@ -183,7 +183,7 @@ def apply(primitive: Primitive, *operands: Tensor, attributes: tuple[Any, ...] =
         results = recorder.record(call, operands)
     else:
         if len(buffers) < len(operands):
-            buffers = _buffers(primitive, operands)
+            buffers = _buffers(call, operands)
         results = []
         for meta in call.results:
             results.append(fresh(meta))

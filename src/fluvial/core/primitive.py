@@ -166,6 +166,13 @@ class Call:
         return f"{self.primitive.name}({', '.join(arguments)})"
 
 
+def read_operands(call: Call) -> list[int]:
+    if "reads" not in call.memo:
+        unread = [call.primitive.operand_names.index(name) for name in call.primitive.unread]
+        call.memo["reads"] = [number for number in range(len(call.operands)) if number not in unread]
+    return call.memo["reads"]
+
+
 def label_of(calls: Sequence[Call]) -> StepLabel:
     """What a profile shows for the kernels that make these calls."""
     return StepLabel(tuple([call.primitive.name for call in calls]), tuple([meta.shape for meta in calls[0].operands]))

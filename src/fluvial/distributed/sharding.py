@@ -10,12 +10,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from fluvial.compiler.graph import read_operands
 from fluvial.core.dispatch import ViewStep, replay
 from fluvial.core.errors import error
 from fluvial.core.level import Level
 from fluvial.core.meta import Meta
-from fluvial.core.primitive import Call
+from fluvial.core.primitive import Call, read_operands
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, blank, wrapper
 from fluvial.distributed.advice import advised_by

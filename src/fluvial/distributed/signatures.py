@@ -7,9 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fluvial.compiler.graph import read_operands
 from fluvial.core.meta import Meta
-from fluvial.core.primitive import Call, Label
+from fluvial.core.primitive import Call, Label, read_operands
 from fluvial.distributed.layout import MeshSbp, split_from_back
 from fluvial.distributed.placements import Mesh
 from fluvial.distributed.routes import conversion_bytes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import fluvial as flow
 from fluvial import Tensor, nn
@@ -22,7 +22,12 @@ _SETTINGS = {
     "dropout": "hidden_dropout_prob",
     "layer_norm_eps": "layer_norm_eps",
 }
-_SUPPORTED = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
+_SUPPORTED: dict[str, tuple[Any, ...]] = {
+    "model_type": ("bert",),
+    "hidden_act": ("gelu",),
+    "position_embedding_type": ("absolute",),
+    "is_decoder": (False,),
+}
 _NAMES = {
     r"^bert\.": "",
     r"\.gamma$": ".weight",

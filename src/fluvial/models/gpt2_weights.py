@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fluvial.models.gpt import GPT, GPTConfig
-from fluvial.models.hub import pretrained_file
+from fluvial.models.hub import pretrained_file, pretrained_settings
 from fluvial.serialization import load
 
 if TYPE_CHECKING:
@@ -37,11 +35,8 @@ _SUPPORTED: dict[str, tuple[Any, ...]] = {
 }
 
 
-def _config(path: Path) -> GPTConfig:
-    settings = json.loads(path.read_bytes())
-    for key, values in _SUPPORTED.items():
-        if settings.get(key, values[0]) not in values:
-            raise ValueError(f"load_gpt2: {path} has {key}={settings[key]!r}, but only {values[0]!r} is supported.")
+def _config(model: str | os.PathLike[str]) -> GPTConfig:
+    settings = pretrained_settings("load_gpt2", model, _SUPPORTED)
     names = {"vocab_size": "vocab_size", "context": "n_positions", "layers": "n_layer", "heads": "n_head"}
     names |= {"width": "n_embd", "dropout": "resid_pdrop", "layer_norm_eps": "layer_norm_epsilon"}
     return GPTConfig(**{ours: settings[theirs] for ours, theirs in names.items() if theirs in settings})
@@ -67,7 +62,7 @@ def load_gpt2(model: str | os.PathLike[str]) -> GPT:
     >>> load_gpt2("distilbert/distilgpt2").config.layers  # doctest: +SKIP
     6
     """
-    config = _config(pretrained_file(model, "config.json"))
+    config = _config(model)
     stored = load(pretrained_file(model, "model.safetensors"))
     stored = {key.removeprefix("transformer."): tensor for key, tensor in stored.items()}
     gpt = GPT(config)

@@ -34,13 +34,15 @@ def pretrained_file(model: str | os.PathLike[str], name: str) -> Path:
         raise FileNotFoundError(f"{model} is not a folder, and the hub did not give its {name}: {reason}") from failure
 
 
-def pretrained_settings(caller: str, model: str | os.PathLike[str], supported: Mapping[str, Any]) -> dict[str, Any]:
-    """A model's `config.json`. `supported` has settings that change the arithmetic, with the value that we compute."""
+def pretrained_settings(
+    caller: str, model: str | os.PathLike[str], supported: Mapping[str, tuple[Any, ...]]
+) -> dict[str, Any]:
+    """A model's `config.json`. `supported` has settings that change the arithmetic, with the values that we compute."""
     path = pretrained_file(model, "config.json")
     settings: dict[str, Any] = json.loads(path.read_bytes())
-    for key, value in supported.items():
-        if settings.get(key, value) != value:
-            raise ValueError(f"{caller}: {path} has {key}={settings[key]!r}, but only {value!r} is supported.")
+    for key, values in supported.items():
+        if settings.get(key, values[0]) not in values:
+            raise ValueError(f"{caller}: {path} has {key}={settings[key]!r}, but only {values[0]!r} is supported.")
     return settings
 
 

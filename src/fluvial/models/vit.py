@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import fluvial as flow
 from fluvial import Tensor, nn
@@ -22,7 +22,7 @@ _SETTINGS = {
     "dropout": "hidden_dropout_prob",
     "layer_norm_eps": "layer_norm_eps",
 }
-_SUPPORTED = {"model_type": "vit", "hidden_act": "gelu", "qkv_bias": True}
+_SUPPORTED: dict[str, tuple[Any, ...]] = {"model_type": ("vit",), "hidden_act": ("gelu",), "qkv_bias": (True,)}
 _NAMES = {
     r"^vit\.": "",
     r"^embeddings\.cls_token": "embedding.class_token",

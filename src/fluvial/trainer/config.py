@@ -86,20 +86,20 @@ _CHOICES = {
     "schedule.decay": ("constant", "cosine", "linear"),
     "evaluation.best_is": ("min", "max"),
 }
-_LEAST = dict.fromkeys(["seed", "schedule.warmup_steps", "schedule.final_factor"], 0) | dict.fromkeys(
-    [
-        "steps",
-        "batch_size",
-        "accumulation_steps",
-        "log_period",
-        "parallel.tensor",
-        "parallel.pipeline",
-        "checkpoints.period",
-        "checkpoints.keep",
-        "evaluation.period",
-    ],
-    1,
-)
+_LEAST = {
+    "seed": 0,
+    "schedule.warmup_steps": 0,
+    "schedule.final_factor": 0,
+    "steps": 1,
+    "batch_size": 1,
+    "accumulation_steps": 1,
+    "log_period": 1,
+    "parallel.tensor": 1,
+    "parallel.pipeline": 1,
+    "checkpoints.period": 1,
+    "checkpoints.keep": 1,
+    "evaluation.period": 1,
+}
 
 
 def check(config: Config) -> None:

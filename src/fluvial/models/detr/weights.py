@@ -6,6 +6,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import fluvial as flow
 from fluvial import Tensor, nn
@@ -52,7 +53,12 @@ _FROM_BOTH = {
     r"^box_head\.layers\.1": "box_head.2",
     r"\.layers\.": ".",
 }
-_SUPPORTED = {"model_type": "detr", "activation_function": "relu", "position_embedding_type": "sine", "dilation": False}
+_SUPPORTED: dict[str, tuple[Any, ...]] = {
+    "model_type": ("detr",),
+    "activation_function": ("relu",),
+    "position_embedding_type": ("sine",),
+    "dilation": (False,),
+}
 
 
 def _unstacked(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 
 from fluvial.autograd.nodes import next_order
-from fluvial.compiler.graph import read_operands
 from fluvial.compiler.tracing import TraceRecorder
 from fluvial.core.generator import default_generator
 from fluvial.core.meta import Meta
-from fluvial.core.primitive import Call
+from fluvial.core.primitive import Call, read_operands
 from fluvial.core.tensor import Tensor, alias
 from fluvial.distributed.advice import Advisor, advised_by
 from fluvial.distributed.layout import Layout, layout_of, split_from_back
