@@ -1,34 +1,23 @@
 """The released DETR, against `transformers` on PyTorch."""
 
 import json
-import re
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-import transformers
 
 import fluvial as flow
 from fluvial.models import DETRLoss, DETROutput, load_detr, pad_images, pretrained_file
 from fluvial.models.detr.photos import Scene
+from fluvial.models.hub import renamed
+from tests.detr_reference import MODEL, load_reference, losses_by_layer, outputs_by_layer
 
-MODEL = "facebook/detr-resnet-50"
 SIZES = (96, 130), (120, 70)
 TARGETS = [
     {"labels": [17, 3, 3], "boxes": [[0.5, 0.5, 0.8, 0.6], [0.2, 0.3, 0.1, 0.2], [0.7, 0.8, 0.3, 0.1]]},
     {"labels": [], "boxes": []},
 ]
-# The reference's own ResNet, which needs no timm, has other names.
-BACKBONE_NAMES = {
-    r"model\.(conv|bn)1": r"model.embedder.embedder.\g<1>",
-    r"layer(\d)\.": lambda found: f"encoder.stages.{int(found[1]) - 1}.layers.",
-    r"(conv|bn)(\d)": lambda found: f"layer.{int(found[2]) - 1}.{found[1]}",
-    r"downsample\.0": "shortcut.conv",
-    r"downsample\.1": "shortcut.bn",
-    r"\.conv\.": ".convolution.",
-    r"\.bn\.": ".normalization.",
-}
 ORIGINAL_NAMES = {
     r"^model.backbone.conv_encoder.model": "backbone.0.body",
     r"^model.decoder.layernorm": "transformer.decoder.norm",
@@ -46,12 +35,6 @@ ORIGINAL_NAMES = {
 }
 
 
-def renamed(weights, patterns):
-    for pattern, replacement in patterns.items():
-        weights = {re.sub(pattern, replacement, name): tensor for name, tensor in weights.items()}
-    return weights
-
-
 @pytest.fixture(scope="module")
 def stored():
     try:
@@ -60,41 +43,24 @@ def stored():
         pytest.skip(str(failure))
 
 
-def reference_in(folder, stored):
-    settings = json.loads(pretrained_file(MODEL, "config.json").read_text())
-    del settings["backbone"]
-    settings |= {"backbone_config": {"model_type": "resnet", "out_features": ["stage4"]}, "dropout": 0.0}
-    (folder / "config.json").write_text(json.dumps(settings))
-    weights = {name: tensor for name, tensor in stored.items() if "num_batches" not in name}
-    safetensors.torch.save_file(renamed(weights, BACKBONE_NAMES), folder / "model.safetensors")
-    return transformers.DetrForObjectDetection.from_pretrained(folder)
-
-
 def padded_batch():
     flow.manual_seed(0)
     blotches = [flow.nn.functional.interpolate(flow.randn(1, 3, 5, 5), size, mode="bicubic") for size in SIZES]
     return pad_images([image[0] for image in blotches])
 
 
-def targets_in(library, key="labels"):
+def targets_in(library):
     return [
-        {key: library.tensor(x["labels"], dtype=library.int64), "boxes": library.tensor(x["boxes"]).reshape(-1, 4)}
+        {"labels": library.tensor(x["labels"], dtype=library.int64), "boxes": library.tensor(x["boxes"]).reshape(-1, 4)}
         for x in TARGETS
     ]
 
 
 @pytest.fixture(scope="module")
-def expected(stored, tmp_path_factory):
-    """The reference's auxiliary mode changes the model, so each layer's output goes through its heads here."""
-    reference, hidden = reference_in(tmp_path_factory.mktemp("detr"), stored), []
-    for layer in reference.model.decoder.layers:
-        layer.register_forward_hook(lambda module, args, output: hidden.append(output))
-    images, padding = map(torch.from_dlpack, padded_batch())
-    reference(images, (~padding).long())
-    normalised = reference.model.decoder.layernorm(torch.stack(hidden))
-    logits, boxes = reference.class_labels_classifier(normalised), reference.bbox_predictor(normalised).sigmoid()
-    targets = targets_in(torch, "class_labels")
-    by_layer = [reference.loss_function(x[0], targets, "cpu", x[1], reference.config) for x in zip(logits, boxes)]
+def expected(stored):
+    reference = load_reference()
+    logits, boxes = outputs_by_layer(reference, *map(torch.from_dlpack, padded_batch()))
+    by_layer = losses_by_layer(reference, logits, boxes, targets_in(torch))
     sum(total for total, *_ in by_layer).backward()
     weights = {"class": ("loss_ce", 1), "l1": ("loss_bbox", 5), "giou": ("loss_giou", 2)}
     losses = {ours: [x[1][theirs].item() * weight for x in by_layer] for ours, (theirs, weight) in weights.items()}
