@@ -16,10 +16,15 @@ def main() -> None:
     parser.add_argument("prompt", nargs="?", default="The river carried")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on the Hugging Face hub, or a folder")
     parser.add_argument("--tokens", type=int, default=40, help="how many to add")
-    parser.add_argument("--temperature", type=float, default=0.0, help="0 takes the likeliest token each time")
+    parser.add_argument("--temperature", type=float, help="0 takes the likeliest token (default: 0, or 1 with --top-*)")
+    parser.add_argument("--top-k", type=int, help="draw only from so many of the likeliest tokens")
+    parser.add_argument("--top-p", type=float, default=1.0, help="and from the fewest whose chances add up to this")
+    parser.add_argument("--weights", metavar="CHECKPOINT", help="from `fluvial train`, such as output/gpt2/best")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--compile", action="store_true", help="run the model through flow.compile")
     options = parser.parse_args()
+    is_sampling = options.top_k is not None or options.top_p != 1
+    temperature = float(is_sampling) if options.temperature is None else options.temperature
 
     try:
         from tokenizers import Tokenizer
@@ -29,12 +34,16 @@ def main() -> None:
         if not prompt:
             raise ValueError("the prompt is empty.")
         model = load_gpt2(options.model)
+        if options.weights:
+            model.load_state_dict(flow.load(options.weights)["model"])
         if options.compile:
             model.forward = flow.compile(model.forward)
         flow.manual_seed(options.seed)
         start = time.perf_counter()
-        tokens = model.generate(flow.tensor([prompt]), options.tokens, temperature=options.temperature)
-    except (ImportError, OSError, ValueError) as failure:
+        tokens = model.generate(
+            flow.tensor([prompt]), options.tokens, temperature=temperature, top_k=options.top_k, top_p=options.top_p
+        )
+    except (ImportError, OSError, RuntimeError, ValueError) as failure:
         sys.exit(f"error: {failure}")
     print(tokenizer.decode(tokens[0].tolist()))
     print(f"{options.tokens} tokens in {time.perf_counter() - start:.1f} s", file=sys.stderr)

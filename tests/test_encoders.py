@@ -1,4 +1,4 @@
-"""BERT and ViT, against `transformers` on PyTorch."""
+"""BERT, ViT and ResNet, against `transformers` on PyTorch."""
 
 import os
 
@@ -8,9 +8,9 @@ import torch
 import transformers
 
 import fluvial as flow
-from fluvial.models import load_bert, load_vit
+from fluvial.models import load_bert, load_resnet, load_vit
 
-# The real checkpoints are 0.8 GB, so they are checked only on request.
+# The real checkpoints are 0.9 GB, so they are checked only on request.
 USES_PRETRAINED = os.environ.get("FLUVIAL_PRETRAINED", "0") != "0"
 SMALL = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "intermediate_size": 40}
 
@@ -21,7 +21,8 @@ def reference(kind, name, config, folder):
     torch.manual_seed(0)
     model = kind(config).eval()
     for parameter in model.parameters():
-        torch.nn.init.normal_(parameter, std=0.3)
+        if parameter.ndim < 4:
+            torch.nn.init.normal_(parameter, std=0.3)
     model.save_pretrained(folder)
     return model, folder
 
@@ -47,3 +48,10 @@ def test_vit(tmp_path):
     assert_close(load_vit(source)(flow.from_dlpack(images)), theirs(images).logits)
     with pytest.raises(ValueError, match="model_type"):
         load_bert(source)
+
+
+def test_resnet(tmp_path):
+    config = transformers.ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512])
+    theirs, source = reference(transformers.ResNetForImageClassification, "microsoft/resnet-50", config, tmp_path)
+    images = torch.randn(2, 3, 224, 200, generator=torch.Generator().manual_seed(0))
+    assert_close(load_resnet(source)(flow.from_dlpack(images)), theirs(images).logits)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
+from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel, TopKLogitsWarper, TopPLogitsWarper
 
 import fluvial as flow
 from fluvial.models import load_gpt2, pretrained_file
@@ -63,6 +63,17 @@ def test_a_folder_loads(folder):
     tokens = [[3, 1, 16, 0], [2, 2, 5, 9]]
     want = GPT2LMHeadModel.from_pretrained(folder)(torch.tensor(tokens)).logits
     np.testing.assert_allclose(load_gpt2(folder)(flow.tensor(tokens))[0].tolist(), want.tolist(), atol=1e-4)
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(3, 1.0), (None, 0.7), (5, 0.8), (99, 1e-9)])
+def test_tokens_are_drawn_with_the_chances_that_transformers_gives(folder, top_k, top_p):
+    scores = GPT2LMHeadModel.from_pretrained(folder)(torch.tensor([[3, 1]])).logits[:, -1].detach() / 2
+    chances = TopPLogitsWarper(top_p)(None, TopKLogitsWarper(top_k or 17)(None, scores)).softmax(-1)[0].numpy()
+    flow.manual_seed(0)
+    drawn = load_gpt2(folder).generate(flow.tensor([[3, 1]] * 4000), 1, temperature=2, top_k=top_k, top_p=top_p)
+    shares = np.bincount(drawn[:, -1].numpy(), minlength=17) / 4000
+    assert (shares > 0).tolist() == (chances > 0).tolist()
+    np.testing.assert_allclose(shares, chances, atol=0.03)
 
 
 @pytest.mark.parametrize(("setting", "complaint"), [({"activation_function": "relu"}, "relu"), ({"n_layer": 3}, "h.2")])

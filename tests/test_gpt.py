@@ -81,7 +81,7 @@ def test_greedy_generation_takes_the_likeliest_token_and_outlasts_the_context(mo
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_text_is_read_however_it_was_saved(tmp_path, encoding, newline):
     (path := tmp_path / "text").write_text(PROSE, encoding, newline=newline)
-    assert demo.read_text(str(path)) == PROSE
+    assert demo.training_text(str(path)) == PROSE
 
 
 @pytest.mark.parametrize(

@@ -75,12 +75,14 @@ def test_a_run_leaves_logs_and_checkpoints(config, unbroken, capsys):
     assert cli.main(["train", config, f"output={unbroken}"]) == 1 and "Resume" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("ranks,layout", [(1, "seed=0"), (2, "parallel.zero_stage=3"), (2, "parallel.pipeline=2")])
+@pytest.mark.parametrize(
+    "ranks,layout", [(1, "seed=0"), (2, "parallel.zero_stage=3"), (2, "parallel.pipeline=2 workers=1")]
+)
 def test_a_run_killed_in_a_save_resumes_to_the_same_losses(ranks, layout, config, unbroken, tmp_path):
     arguments = "train", config, f"output={tmp_path}"
     assert subprocess.run([sys.executable, "-c", KILLED, *arguments], capture_output=True).returncode == -signal.SIGKILL
     assert list(logged(tmp_path)) == [1, 2, 3, 4]
-    done = launch(ranks, "-m", "fluvial.cli", *arguments, layout, "--resume")
+    done = launch(ranks, "-m", "fluvial.cli", *arguments, *layout.split(), "--resume")
     assert done.returncode == 0, done.stderr
     assert_losses(tmp_path, unbroken, 0 if ranks == 1 else 1e-4)
 
@@ -89,6 +91,7 @@ def test_a_run_killed_in_a_save_resumes_to_the_same_losses(ranks, layout, config
     "settings,tolerance",
     [
         (["compile=true"], 1e-4),
+        (["workers=2"], 0),
         (["activation_checkpointing=true"], 1e-6),
         (["compile=true", "activation_checkpointing=true", "amp=bfloat16"], 0.05),
         (["amp=float16"], 0.05),

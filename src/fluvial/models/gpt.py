@@ -79,6 +79,15 @@ class Block(nn.Module):
         return x + self.dropout(self.mlp(self.mlp_norm(x))), present
 
 
+def _draw(scores: Tensor, top_k: int | None, top_p: float, generator: Generator | None) -> Tensor:
+    if top_k is None and top_p == 1:
+        return scores.softmax(-1).multinomial(1, generator=generator)
+    scores, tokens = scores.topk(min(top_k or scores.shape[-1], scores.shape[-1]))
+    chances = scores.softmax(-1)
+    chances = chances * (chances.cumsum(-1) - chances < top_p)
+    return tokens.gather(-1, chances.multinomial(1, generator=generator))
+
+
 class GPT(nn.Module):
     """A decoder-only transformer, whose output layer shares the token embedding's weight.
 
@@ -142,21 +151,31 @@ class GPT(nn.Module):
 
     @no_grad()
     def generate(
-        self, tokens: Tensor, count: int, *, temperature: float = 1.0, generator: Generator | None = None
+        self,
+        tokens: Tensor,
+        count: int,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        generator: Generator | None = None,
     ) -> Tensor:
         """The local `tokens`, followed by `count` more in each row. A temperature of 0 takes the likeliest each time.
 
+        Each is drawn from the `top_k` likeliest, and of those from the fewest whose chances add up to `top_p`.
         Call `eval()` first, to turn dropout off. When the context is full, its older half is forgotten.
         """
         if count < 0 or not temperature >= 0:
             raise ValueError(f"generate: `count` and `temperature` cannot be negative, but got {count}, {temperature}.")
+        if not 0 < top_p <= 1 or (top_k is not None and top_k < 1):
+            raise ValueError(f"generate: `top_k` must be positive and `top_p` in (0, 1], but got {top_k}, {top_p}.")
         context = self.config.context
         unseen, cache = tokens[..., -context:], None
         for _ in range(count):
             logits, cache = self(unseen, cache)
             scores = logits[:, -1]
             if temperature:
-                unseen = (scores / temperature).softmax(-1).multinomial(1, generator=generator)
+                unseen = _draw((scores - scores.amax(-1, keepdim=True)) / temperature, top_k, top_p, generator)
             else:
                 unseen = scores.argmax(-1, keepdim=True)
             if unseen.is_global:

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import fluvial as flow
 from fluvial import Tensor, nn
-from fluvial.models.hub import pretrained_file
+from fluvial.models.hub import pretrained_settings, pretrained_weights
 
 Norm = Callable[[int], nn.Module]
 _BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
+_SUPPORTED: dict[str, tuple[Any, ...]] = {
+    "hidden_act": ("relu",),
+    "downsample_in_first_stage": (False,),
+    "downsample_in_bottleneck": (False,),
+}
+_NAMES = {
+    r"^resnet\.embedder\.embedder": "layer.0",
+    **{rf"^resnet\.encoder\.stages\.{n}\.layers": f"layer{n + 1}" for n in range(4)},
+    **{rf"layer\.{n}\.convolution": f"conv{n + 1}" for n in range(3)},
+    **{rf"layer\.{n}\.normalization": f"bn{n + 1}" for n in range(3)},
+    r"shortcut\.convolution": "downsample.0",
+    r"shortcut\.normalization": "downsample.1",
+    r"^classifier\.1": "fc",
+}
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
@@ -89,17 +103,25 @@ class ResNet(nn.Module):
         return self.fc(self.features(images).mean((2, 3)))
 
 
+def _depth(settings: Mapping[str, Any]) -> int | None:
+    for depth, blocks in _BLOCKS.items():
+        kind, expansion = ("basic", 1) if depth < 50 else ("bottleneck", 4)
+        sizes = {"layer_type": kind, "depths": list(blocks), "hidden_sizes": [expansion * 64 << n for n in range(4)]}
+        if settings.get("architecture") == f"resnet{depth}" or all(settings.get(key) == sizes[key] for key in sizes):
+            return depth
+    return None
+
+
 def load_resnet(model: str | os.PathLike[str]) -> ResNet:
-    """A `ResNet` in evaluation mode, from a folder or a hub name with timm's `config.json` and `model.safetensors`.
+    """A `ResNet` in evaluation mode, from the folder or hub name of a classifier, in timm's layout or `transformers`'.
 
     >>> load_resnet("timm/resnet18.a1_in1k").fc  # doctest: +SKIP
     Linear(in_features=512, out_features=1000, bias=True)
     """
-    path = pretrained_file(model, "config.json")
-    settings, depths = json.loads(path.read_bytes()), {f"resnet{depth}": depth for depth in _BLOCKS}
-    if (name := settings.get("architecture")) not in depths:
-        raise ValueError(f"load_resnet: {path} describes {name!r}, but only {list(depths)} are supported.")
+    depth = _depth(pretrained_settings("load_resnet", model, _SUPPORTED))
+    if depth is None or "fc.bias" not in (weights := pretrained_weights(model, _NAMES)):
+        raise ValueError(f"load_resnet: {model} is not a plain ResNet classifier with a depth out of {list(_BLOCKS)}.")
     with flow.device("meta"):
-        resnet = ResNet(depths[name], settings.get("num_classes", 1000))
-    resnet.load_state_dict(flow.load(pretrained_file(model, "model.safetensors")), assign=True)
+        resnet = ResNet(depth, len(weights["fc.bias"]))
+    resnet.load_state_dict(weights, assign=True)
     return resnet.eval()

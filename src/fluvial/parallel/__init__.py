@@ -9,6 +9,7 @@ from fluvial.parallel.layers import (
     ColumnParallelLinear,
     RowParallelLinear,
     TransformerLayer,
+    VocabParallelCrossEntropyLoss,
     VocabParallelEmbedding,
 )
 from fluvial.parallel.plan import ParallelPlan

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fluvial import nn
+from fluvial import nn, ops
 from fluvial.core.tensor import Tensor
-from fluvial.distributed.sbp import broadcast, partial_sum
+from fluvial.distributed.sbp import broadcast, partial_sum, split
 from fluvial.nn import functional as F
 
 
@@ -65,8 +65,32 @@ class VocabParallelEmbedding(nn.Embedding):
         return _leaving(super().forward(input))
 
     def logits(self, hidden: Tensor) -> Tensor:
-        """A tied output layer, on `hidden`'s stage. `cross_entropy` takes its split result without gathering it."""
+        """A tied output layer, on `hidden`'s stage. Its result is split as the rows are."""
         return F.linear(_entering(hidden), self.weight.to_global(hidden.placement) if hidden.is_global else self.weight)
+
+
+class VocabParallelCrossEntropyLoss(nn.CrossEntropyLoss):
+    """`nn.CrossEntropyLoss` with the classes last, as in [batch, position, vocab]. Split logits are never gathered.
+
+    A local `target` is the whole, on every rank.
+
+    >>> VocabParallelCrossEntropyLoss(reduction="none")(flow.zeros(1, 2, 4), flow.tensor([[3, -100]]))
+    tensor([[1.3863, 0.0000]])
+    """
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        if input.is_local:
+            return self._loss(input, target)
+        whole = [broadcast] * len(input.sbp)
+        target = ops.tensor(target, placement=input.placement, sbp=whole) if target.is_local else target
+        loss = self._loss(input, target.to_global(input.placement))
+        like_batch = [sbp if sbp in map(split, range(loss.ndim)) else broadcast for sbp in input.sbp]
+        return loss.to_global(sbp=like_batch)
+
+    def _loss(self, input: Tensor, target: Tensor) -> Tensor:
+        if input.ndim > 2:
+            input, target = input.movedim(-1, 1), target.movedim(-1, 1) if target.ndim == input.ndim else target
+        return super().forward(input, target)
 
 
 class MLP(nn.Module):

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import difflib
-import importlib
 import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+from fluvial.core.optional import require
+from fluvial.trainer.text import read_text
 
 
 @dataclass
@@ -73,6 +72,7 @@ class Config:
     amp: str | None = None
     activation_checkpointing: bool = False
     log_period: int = 10
+    workers: int = 0
     parallel: Parallel = field(default_factory=Parallel)
     optimizer: Optimizer = field(default_factory=Optimizer)
     schedule: Schedule = field(default_factory=Schedule)
@@ -94,6 +94,7 @@ _LEAST = {
     "batch_size": 1,
     "accumulation_steps": 1,
     "log_period": 1,
+    "workers": 0,
     "parallel.tensor": 1,
     "parallel.pipeline": 1,
     "checkpoints.period": 1,
@@ -135,25 +136,6 @@ def _check_keys(given: Any, defaults: Any, prefix: str = "") -> None:
             _check_keys(value, getattr(defaults, key), f"{prefix}{key}.")
 
 
-def required(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise ImportError(f"the trainer needs {module}. Install fluvial's extra `trainer`.") from None
-
-
-def decoded(path: str | os.PathLike[str]) -> str:
-    """A text file's contents, however it was saved."""
-    content = Path(path).read_bytes()
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        guess = charset_normalizer.from_bytes(content, cp_isolation=["utf_16", "utf_32", "cp1252"]).best()
-        if guess is None:
-            raise ValueError(f"{path} does not hold text. Save it as UTF-8.") from None
-        return str(guess).removeprefix("\ufeff")
-
-
 def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Config:
     """The settings in a YAML file, and then `overrides` such as "optimizer.lr=3e-4".
 
@@ -164,7 +146,7 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     """
     if wrong := [override for override in overrides if "=" not in override]:
         raise ValueError(f"expected an override such as `optimizer.lr=3e-4`, but got {wrong[0]!r}.")
-    conf, text = required("omegaconf").OmegaConf, decoded(path)
+    conf, text = require("omegaconf").OmegaConf, read_text(path, ["utf_16", "utf_32", "cp1252"])
     merged = conf.structured(Config)
     for source, read, given in (path, conf.create, text), ("the overrides", conf.from_dotlist, list(overrides)):
         with _naming(source):
@@ -180,7 +162,7 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
 def _naming(source: object) -> Iterator[None]:
     try:
         yield
-    except required("omegaconf.errors").OmegaConfBaseException as fault:
+    except require("omegaconf.errors").OmegaConfBaseException as fault:
         raise ValueError(f"in {source}, `{fault.full_key}`: {str(fault).splitlines()[0]}") from None
-    except (required("yaml").YAMLError, AssertionError, ValueError) as fault:
+    except (require("yaml").YAMLError, AssertionError, ValueError) as fault:
         raise ValueError(f"in {source}, {fault}") from None

@@ -5,13 +5,11 @@ from __future__ import annotations
 import argparse
 import io
 import math
-import pathlib
 import sys
 from collections.abc import Callable, Sequence
 from pydoc_data import topics
 from typing import TYPE_CHECKING
 
-import charset_normalizer
 import numpy as np
 from tqdm import tqdm
 
@@ -20,6 +18,7 @@ from fluvial.autograd import no_grad
 from fluvial.distributed import env
 from fluvial.graph import Graph
 from fluvial.models import GPT, GPTConfig, ParallelPlan
+from fluvial.trainer.text import read_text
 
 if TYPE_CHECKING:
     from fluvial import Tensor
@@ -47,19 +46,10 @@ def _count(argument: str) -> int:
     return int(argument)
 
 
-def read_text(path: str) -> str:
-    """The text in a file, however it was saved."""
-    try:
-        decoded = charset_normalizer.from_bytes(pathlib.Path(path).read_bytes()).best()
-    except OSError as failure:
-        raise ValueError(f"cannot read {path}: {failure.strerror}.") from None
-    if decoded is None:
-        raise ValueError(f"{path} does not hold text. Pass a plain text file.")
-    text = str(decoded).replace("\r\n", "\n").replace("\r", "\n")
+def training_text(path: str | None) -> str:
+    text = "\n".join(topics.topics.values()) if path is None else read_text(path)
     if len(text) < (needed := VALIDATION_SHARE * (CONTEXT + 1)):
         raise ValueError(f"{path} is too short: it has {len(text)} characters, and training needs at least {needed}.")
-    if not decoded.encoding.startswith(("utf", "ascii")) and env.get_rank() == 0:
-        print(f"reading {path} as {decoded.encoding}. If letters come out wrong, save it as UTF-8.", file=sys.stderr)
     return text
 
 
@@ -136,7 +126,7 @@ def run(options: argparse.Namespace) -> int:
             raise ValueError(
                 f"{env.get_world_size()} ranks need --parallel data, tensor or pipeline to share the work."
             )
-        text = "\n".join(topics.topics.values()) if options.text is None else read_text(options.text)
+        text = training_text(options.text)
     except ValueError as failure:
         if env.get_rank() == 0:
             print(f"error: {failure}", file=sys.stderr)

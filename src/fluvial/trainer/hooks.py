@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from fluvial.trainer.config import required
+from fluvial.core.optional import require
 
 if TYPE_CHECKING:
     from fluvial.trainer.loop import Trainer
@@ -56,7 +56,7 @@ class Logger(Hook):
                 kept += [f"{line}\n"] * (json.loads(line)["step"] <= trainer.step)
         (draft := self.path.with_suffix(".part")).write_text("".join(kept))
         os.replace(draft, self.path)
-        self.board = required("tensorboardX").SummaryWriter(
+        self.board = require("tensorboardX").SummaryWriter(
             str(trainer.output / "tensorboard"), purge_step=trainer.step + 1
         )
         self.progress = tqdm(desc="training", total=trainer.config.steps, initial=trainer.step, unit="step")

@@ -6,24 +6,20 @@ import contextlib
 import functools
 import inspect
 import math
-import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 import fluvial as flow
 from fluvial import Tensor, optim
 from fluvial.parallel import ParallelPlan
 from fluvial.trainer import checkpoints
+from fluvial.trainer.batches import Purpose, reseed, steps_from
 from fluvial.trainer.config import Config, check, check_known
 from fluvial.trainer.groups import get_default_optimizer_params
 from fluvial.trainer.hooks import Evaluator, Hook, Logger
 from fluvial.trainer.task import Task, make_task, terms_of
 from fluvial.utils.checkpoint import checkpoint
-
-_WEIGHTS, _ORDER, _SAMPLES, _PASSES, _EVALUATION = range(5)  # what a seed is for
 
 
 class Trainer:
@@ -39,7 +35,7 @@ class Trainer:
         check(config)
         self.config, self.output, self.step = config, Path(config.output), 0
         self.metrics: dict[str, float] = {}  # of the latest step
-        self._seed(_WEIGHTS)
+        reseed(self.config.seed, Purpose.WEIGHTS)
         self.task = make_task(config.task) if task is None else task
         self.model = self.task.model(_plan(config))
         self.optimizer = _optimizer(config, self.model)
@@ -68,10 +64,10 @@ class Trainer:
             for hook in self.hooks:
                 hook.before_train(self)
                 ending.callback(hook.after_train, self)
-            while self.step < self.config.steps:
+            for batches in steps_from(self.step, self.config, self.task):
                 for hook in self.hooks:
                     hook.before_step(self)
-                self.metrics = self._update()
+                self.metrics = self._update(batches)
                 self.step += 1
                 for hook in self.hooks:
                     hook.after_step(self)
@@ -82,7 +78,7 @@ class Trainer:
         if not len(samples):
             raise ValueError(f"{type(self.task).__name__} has no samples in its `eval_set`.")
         parts = (range(first, min(first + size, len(samples))) for first in range(0, len(samples), size))
-        self._seed(_EVALUATION)
+        reseed(self.config.seed, Purpose.EVALUATION)
         with flow.no_grad(), self._autocast():
             return self.task.evaluate(
                 self.model.eval(), (self.task.collate([samples[n] for n in part]) for part in parts)
@@ -92,10 +88,10 @@ class Trainer:
         """Whether the latest step was the last, or a multiple of `period`."""
         return not self.step % period or self.step == self.config.steps
 
-    def _update(self) -> dict[str, float]:
+    def _update(self, batches: list[Any]) -> dict[str, float]:
         for group, rate in zip(self.optimizer.param_groups, self._rates):
             group["lr"] = rate * _rate_factor(self.config, self.step)
-        batches, terms = self._micro_batches(), []
+        terms = []
 
         def scaled_loss(number: Tensor) -> Tensor:
             with self._autocast():
@@ -103,7 +99,7 @@ class Trainer:
             terms.append({name: term.detach() for name, term in own.items()})
             return self.scaler.scale(functools.reduce(flow.add, own.values()))
 
-        self._seed(_PASSES, self.step)
+        reseed(self.config.seed, Purpose.PASSES, self.step)
         self.model.train()
         self.optimizer.zero_grad()
         flow.parallel.accumulate_gradients(scaled_loss, flow.arange(len(batches)), steps=len(batches))
@@ -116,27 +112,8 @@ class Trainer:
         means = {name: flow.stack([own[name] for own in terms]).mean().item() for name in terms[0]}
         return means | {"loss": sum(means.values()), "lr": max(group["lr"] for group in self.optimizer.param_groups)}
 
-    def _micro_batches(self) -> list[Any]:
-        """Each epoch is another shuffle, and a batch may span two."""
-        config, samples = self.config, self.task.train_set
-        places = (divmod(self.step * config.batch_size + n, len(samples)) for n in range(config.batch_size))
-        chosen = [_shuffle(config.seed, epoch, len(samples))[place] for epoch, place in places]
-        self._seed(_SAMPLES, self.step)
-        parts = np.split(np.array(chosen), config.accumulation_steps)
-        return [self.task.collate([samples[n] for n in part.tolist()]) for part in parts]
-
-    def _seed(self, purpose: int, step: int = 0) -> None:
-        seed = int(np.random.SeedSequence([self.config.seed, purpose, step]).generate_state(1)[0])
-        for seeder in flow.manual_seed, random.seed, np.random.seed:
-            seeder(seed)
-
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
         return flow.autocast("cpu", getattr(flow, self.config.amp)) if self.config.amp else contextlib.nullcontext()
-
-
-@functools.lru_cache(maxsize=2)
-def _shuffle(seed: int, epoch: int, count: int) -> np.ndarray:
-    return np.random.default_rng([seed, _ORDER, epoch]).permutation(count)
 
 
 def _rate_factor(config: Config, step: int) -> float:

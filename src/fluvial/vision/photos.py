@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from fluvial.vision.optional import require
+from fluvial.core.optional import require
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -62,3 +63,8 @@ def as_rgb(image: Image) -> Image:
 
 def upright(image: Image) -> Image:
     return require("PIL.ImageOps").exif_transpose(image)
+
+
+def is_pil_image(value: object) -> bool:
+    pillow = sys.modules.get("PIL.Image")  # whoever holds an image has imported it
+    return pillow is not None and isinstance(value, pillow.Image)

@@ -71,3 +71,13 @@ def test_batch_norm_takes_the_statistics_of_the_whole_batch():
     expected.backward(flow.tensor(sample(*array.shape, seed=1)))
     for mine, theirs in (y, expected), (shared.running_var, local.running_var), (shared.weight.grad, local.weight.grad):
         assert_close(mine, theirs.detach().numpy())
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_the_loss_layer_takes_classes_last_and_local_targets(reduction):
+    logits, layer = sample(2, 3, WORDS), flow.parallel.VocabParallelCrossEntropyLoss(reduction=reduction)
+    split = spread(logits, S(2))
+    with bytes_sent() as sent:
+        loss = layer(split, flow.tensor(TOKENS))
+    assert sent.total() < 2000 and loss.sbp == (B,)
+    assert_close(loss, F.cross_entropy(flow.tensor(logits).mT, flow.tensor(TOKENS), reduction=reduction).numpy())

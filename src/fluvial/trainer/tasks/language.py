@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterable
 from pydoc_data import topics
 
@@ -10,10 +9,11 @@ import numpy as np
 
 import fluvial as flow
 from fluvial import Tensor, nn
+from fluvial.core.optional import require
 from fluvial.models import GPT, GPTConfig, load_gpt2, pretrained_file
 from fluvial.parallel import ParallelPlan
-from fluvial.trainer.demo import read_text
 from fluvial.trainer.task import Task
+from fluvial.trainer.text import read_text
 
 _HELD_OUT = 20  # one window in so many, from the text's end
 
@@ -52,7 +52,7 @@ class LanguageModelling(Task):
     def _tokens(self, text: str) -> Tensor:
         if not self.pretrained:
             return flow.tensor(np.frombuffer(text.encode(), np.uint8), dtype=flow.int64)
-        tokenizer = importlib.import_module("tokenizers").Tokenizer
+        tokenizer = require("tokenizers").Tokenizer
         return flow.tensor(
             tokenizer.from_file(str(pretrained_file(self.pretrained, "tokenizer.json"))).encode(text).ids
         )

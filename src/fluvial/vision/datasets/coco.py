@@ -9,8 +9,8 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fluvial.core.optional import require
 from fluvial.vision.datasets.vision import Folder, JointTransform, Transform, VisionDataset
-from fluvial.vision.optional import require
 from fluvial.vision.photos import as_rgb, decoding, upright
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from fluvial.core.optional import require
 from fluvial.vision.datasets.idx import read_idx
 from fluvial.vision.datasets.vision import Folder, Transform, VisionDataset
-from fluvial.vision.optional import require
 
 _DIGITS = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import fluvial as flow
 from fluvial import Tensor
-from fluvial.vision.optional import is_pil_image
+from fluvial.vision.photos import is_pil_image
 
 # The union of the two would make callers narrow every result, and need Pillow at import.
 Picture = Any

@@ -9,8 +9,8 @@ from typing import Any
 
 import fluvial as flow
 from fluvial import Tensor
+from fluvial.core.optional import require
 from fluvial.vision.ops.geometry import check_list_of_boxes
-from fluvial.vision.optional import require
 from fluvial.vision.transforms.functional import convert_image_dtype, pil_to_tensor, to_pil_image
 from fluvial.vision.transforms.images import check_tensor
 

@@ -6,7 +6,7 @@ import math
 
 import fluvial as flow
 from fluvial import Tensor
-from fluvial.vision.optional import require
+from fluvial.core.optional import require
 from fluvial.vision.transforms.functional.conversion import convert_image_dtype
 from fluvial.vision.transforms.images import Picture, dimensions, white
 

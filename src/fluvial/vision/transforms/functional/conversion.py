@@ -9,7 +9,8 @@ import numpy as np
 
 import fluvial as flow
 from fluvial import Tensor
-from fluvial.vision.optional import is_pil_image, require
+from fluvial.core.optional import require
+from fluvial.vision.photos import is_pil_image
 from fluvial.vision.transforms.images import Picture, check_tensor, dimensions, white
 
 if TYPE_CHECKING:

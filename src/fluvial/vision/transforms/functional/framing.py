@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fluvial import Tensor, nn
-from fluvial.vision.optional import require
+from fluvial.core.optional import require
 from fluvial.vision.transforms.images import (
     Fill,
     Picture,

@@ -6,7 +6,7 @@ import enum
 
 import fluvial as flow
 from fluvial import Tensor, nn
-from fluvial.vision.optional import require
+from fluvial.core.optional import require
 from fluvial.vision.transforms.functional.framing import crop
 from fluvial.vision.transforms.images import Picture, Size, dimensions, height_and_width, whole_numbers
 
