@@ -3,6 +3,7 @@
 from math import e, inf, nan, pi
 
 from fluvial import autograd, compiler, func, linalg, nn, optim, overrides, utils
+from fluvial import oneflow_names as _oneflow_names
 from fluvial import twins as _twins
 from fluvial import unsupported as _unsupported
 from fluvial.amp import GradScaler, autocast
@@ -60,7 +61,8 @@ legacy_contiguous_format = contiguous_format
 newaxis = None
 globals().update(_twins.NAMES)
 
-_NAMESPACES = """amp autograd comm compiler cuda distributed distributions env fft func linalg models multiprocessing nn
-    optim overrides parallel profiler random sbp serialization signal special testing trainer utils vision"""
+_NAMESPACES = """amp autograd comm compiler cuda distributed distributions env extras fft func linalg models
+    multiprocessing nn optim overrides parallel profiler random sbp serialization signal special testing trainer utils
+    vision"""
 _publish(globals(), *_NAMESPACES.split())
 globals().update(_unsupported.NAMES)  # after `__all__` has been made, which they are no part of

@@ -9,7 +9,13 @@ from typing import Any
 
 from fluvial.core.arguments import explaining
 
-_OP_PACKAGES = "fluvial.ops.", "fluvial.nn.functional."
+_OP_PACKAGES = "fluvial.ops.", "fluvial.nn.functional.", "fluvial.extras.ops."
+_borrowed: dict[tuple[str, str], str] = {}  # for a namespace and a name, the namespace that has it
+
+
+def borrow(package: str, home: str, names: str) -> None:
+    """Make `names` of `home` attributes of `package` too, which `dir` and `import *` leave out."""
+    _borrowed.update({(package, name): home for name in names.split()})
 
 
 def _make_picklable(function: types.FunctionType, name: str, package: str) -> None:
@@ -39,8 +45,8 @@ def publish(namespace: dict[str, Any], *submodules: str, **lazy: str) -> None:
     def load(name: str) -> Any:
         if name in submodules:
             return importlib.import_module(f"{package}.{name}")
-        if name in lazy:
-            return namespace.setdefault(name, getattr(importlib.import_module(lazy[name]), name))
+        if home := lazy.get(name) or _borrowed.get((package, name)):
+            return namespace.setdefault(name, getattr(importlib.import_module(home), name))
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     namespace["__all__"] = public = sorted({*names, *submodules, *lazy})
