@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import pkgutil
+from typing import Any
+
 from fluvial.core.namespaces import borrow
+from fluvial.core.tensor import Tensor, method
 
 borrow(
     "fluvial",
@@ -40,3 +44,25 @@ borrow(
 )
 borrow("fluvial.optim", "fluvial.extras.optim", "LAMB")
 borrow("fluvial.optim.lr_scheduler", "fluvial.extras.optim", "CosineDecayLR WarmupLR WarmUpLR")
+borrow("fluvial", "fluvial.nn.functional", "adaptive_avg_pool2d adaptive_avg_pool3d gelu mish silu softplus softsign")
+borrow("fluvial", "fluvial:Tensor", "expand lerp_ new_ones repeat")
+
+
+class _BorrowedMethod:
+    def __init__(self, home: str, name: str) -> None:
+        self.home, self.name = home, name
+
+    def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
+        return getattr(pkgutil.resolve_name(self.home), self.name).__get__(tensor, owner)
+
+
+_METHODS = {
+    "fluvial.extras": "cast in_top_k nms",
+    "fluvial.extras.methods": "is_offloaded load offload",
+    "fluvial.nn.functional": "mish selu silu softplus softsign",
+}
+for _home, _names in _METHODS.items():
+    for _name in _names.split():
+        method(_BorrowedMethod(_home, _name), _name)
+method(_BorrowedMethod("fluvial:Tensor", "to_global"), "to_consistent")
+method(property(lambda tensor: pkgutil.resolve_name("fluvial.extras.methods:is_lazy")(tensor)), "is_lazy")

@@ -135,7 +135,7 @@ def _constant(library, value):
     return getattr(library, repr(value).removeprefix("fluvial.")) if is_named else value
 
 
-NAMESPACES = "", "F", "Tensor", "fft", "linalg", "signal.windows", "special"
+NAMESPACES = "", "F", "Tensor", "extras", "fft", "linalg", "signal.windows", "special"
 
 
 def namespace(library, name):
@@ -177,6 +177,18 @@ class Op:
 
     def __repr__(self):
         return self.name
+
+
+class Extra(Op):
+    """A row for an op of `fluvial.extras`. `reference` takes its place in PyTorch, in float32, float64 and `dtypes`."""
+
+    def __init__(self, name, reference, *samples, dtypes=(), **options):
+        others = {"bool", "uint8", "int8", "int32", "int64", "float16", "bfloat16", "complex64"} - set(dtypes)
+        super().__init__(f"extras.{name}", *samples, unlike=("strides", "aliasing", *others), **options)
+        self.reference = reference
+
+    def function(self, library):
+        return self.reference if library is torch else super().function(library)
 
 
 def each(names, *samples, **options):

@@ -27,7 +27,7 @@ def assert_names_the_op(error, op):
     )
 
 
-@for_ops(where=lambda op: op.bad)
+@for_ops(where=lambda op: op.bad and op.owner != "extras")
 def test_bad_calls_raise_what_pytorch_raises(op):
     for sample in op.bad:
         with noting(sample):
@@ -37,6 +37,15 @@ def test_bad_calls_raise_what_pytorch_raises(op):
                 expected,
             )
             assert_names_the_op(got, op)
+
+
+@for_ops(where=lambda op: op.bad and op.owner == "extras")
+def test_bad_calls_of_extras_raise_ordinary_errors(op):
+    for sample in op.bad:
+        with noting(sample):
+            error = raised_by(op, sample, flow)
+            assert isinstance(error, RuntimeError | ValueError | IndexError | TypeError)
+            assert_names_the_op(error, op)
 
 
 @for_ops(where=lambda op: op.refused)

@@ -32,6 +32,8 @@ class GradScaler:
     tensor([0.5000], requires_grad=True)
     """
 
+    _is_dynamic = True
+
     def __init__(
         self,
         device: str = "cuda",
@@ -79,8 +81,8 @@ class GradScaler:
         if any(grad.dtype is dtypes.float16 for grad in grads):
             raise ValueError("Attempting to unscale FP16 gradients. Keep the parameters in float32, and use autocast.")
         with no_grad():
-            checks = [grad.mul_(1 / self._scale).isfinite().all() for grad in grads]
-        self._are_finite[optimizer] = all(checks)
+            unscaled = [grad.mul_(1 / self._scale) for grad in grads]
+        self._are_finite[optimizer] = not self._is_dynamic or all(grad.isfinite().all() for grad in unscaled)
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """`optimizer.step`, on unscaled gradients, unless one of them is infinite or NaN."""
@@ -104,7 +106,7 @@ class GradScaler:
             self._scale = float(new_scale)
         elif not self._are_finite:
             raise RuntimeError("GradScaler.update: no gradients have been checked. Call `step` first.")
-        else:
+        elif self._is_dynamic:
             self._adjust(all(self._are_finite.values()))
         self._are_finite, self._stepped = {}, set()
 
@@ -151,17 +153,16 @@ class GradScaler:
         vars(self).update({f"_{key.lstrip('_')}": state_dict[key] for key in self.state_dict()})
 
 
-class StaticGradScaler:
-    """A fixed scale for the loss, for `nn.Graph.set_grad_scaler`. No step is skipped.
+class StaticGradScaler(GradScaler):
+    """A `GradScaler` whose scale is fixed. It skips no step, and so never waits for the gradients' values.
 
-    >>> StaticGradScaler(1024).get_scale()
-    1024.0
+    >>> StaticGradScaler(1024).scale(flow.ones(1))
+    tensor([1024.])
     """
+
+    _is_dynamic = False
 
     def __init__(self, scale_factor: float) -> None:
         if not 0 < scale_factor <= _LARGEST_SCALE:
             raise ValueError(f"StaticGradScaler: scale_factor must be positive and finite, but got {scale_factor}.")
-        self._scale = float(scale_factor)
-
-    def get_scale(self) -> float:
-        return self._scale
+        super().__init__("cpu", scale_factor)

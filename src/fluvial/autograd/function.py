@@ -84,6 +84,10 @@ class VmapInfo(NamedTuple):
     randomness: str
 
 
+def _undefined(*args: Any, **kwargs: Any) -> Any:
+    raise NotImplementedError("A subclass of Function defines its own `forward` and `backward`.")
+
+
 class Function:
     """Subclass it with static methods `forward` and `backward`, and call `apply`.
 
@@ -103,9 +107,9 @@ class Function:
     tensor(12.)
     """
 
-    forward: Callable[..., Any]
+    forward: Callable[..., Any] = staticmethod(_undefined)
     setup_context: Callable[..., Any]
-    backward: Callable[..., Any]
+    backward: Callable[..., Any] = staticmethod(_undefined)
     jvp: Callable[..., Any]
     vmap: Callable[..., Any]
 
@@ -122,7 +126,7 @@ class Function:
 
 def _method(cls: type[Function], *names: str) -> Callable[..., Any]:
     for name in names:
-        if hasattr(cls, name):
+        if getattr(cls, name, _undefined) is not _undefined:
             return getattr(cls, name)
     raise NotImplementedError(f"{cls.__name__} has no `{names[0]}`. Define it as a static method.")
 

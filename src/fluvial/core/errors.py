@@ -12,6 +12,7 @@ _PUBLIC = (
     "fluvial.twins",
     "fluvial.ops",
     "fluvial.nn.functional",
+    "fluvial.extras.ops",
     "fluvial.primitives.methods",
     "fluvial.distributed.conversion",
     "fluvial.distributed.explicit",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 import sys
 import types
 from typing import Any
@@ -46,7 +47,7 @@ def publish(namespace: dict[str, Any], *submodules: str, **lazy: str) -> None:
         if name in submodules:
             return importlib.import_module(f"{package}.{name}")
         if home := lazy.get(name) or _borrowed.get((package, name)):
-            return namespace.setdefault(name, getattr(importlib.import_module(home), name))
+            return namespace.setdefault(name, getattr(pkgutil.resolve_name(home), name))
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     namespace["__all__"] = public = sorted({*names, *submodules, *lazy})

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from fluvial.amp import GradScaler, StaticGradScaler, autocast
+from fluvial.amp import GradScaler, autocast
 from fluvial.autograd import backward
 from fluvial.autograd.modes import no_grad, set_grad_enabled
 from fluvial.core import trees
@@ -21,7 +21,6 @@ from fluvial.graph.compiled import replayed
 from fluvial.graph.config import GraphConfig
 from fluvial.nn import Module, ModuleDict
 from fluvial.nn.modules.rollback import rolled_back
-from fluvial.nn.utils import clip_grad_norm_
 from fluvial.optim import Optimizer
 from fluvial.parallel import enable_zero, micro_batches, no_sync
 from fluvial.parallel.automatic.planning import Steering, StepPlan, plan_step
@@ -57,7 +56,7 @@ class Graph:
     def __init__(self) -> None:
         self.config = GraphConfig()
         self._optimizers: list[tuple[Optimizer, Any]] = []
-        self._scaler: GradScaler | StaticGradScaler | None = None
+        self._scaler: GradScaler | None = None
         self._signatures: OrderedDict[str, None] = OrderedDict()  # the latest that `build` was traced for
         self._debug_level = -1
         self._layouts: StepPlan | None = None
@@ -98,9 +97,9 @@ class Graph:
         self.config._check_open("add_optimizer")
         self._optimizers.append((optim, lr_sch))
 
-    def set_grad_scaler(self, grad_scaler: GradScaler | StaticGradScaler | None = None) -> None:
-        """Scale what `backward` starts from. With a `GradScaler`, a step whose gradients overflow is skipped."""
-        if not isinstance(grad_scaler, GradScaler | StaticGradScaler | None):
+    def set_grad_scaler(self, grad_scaler: GradScaler | None = None) -> None:
+        """Scale what `backward` starts from. Unless the scale is static, a step whose gradients overflow is skipped."""
+        if not isinstance(grad_scaler, GradScaler | None):
             raise TypeError(f"set_grad_scaler: expected one of fluvial.amp's scalers, but got {grad_scaler!r}.")
         self.config._check_open("set_grad_scaler")
         if isinstance(grad_scaler, GradScaler):
@@ -155,14 +154,14 @@ class Graph:
         parts = [(args, kwargs)] if count == 1 else micro_batches.split((args, kwargs), count, self.name)
         if not self.config._is_fixed:
             self._lay_out(*parts[0])
-        if count == 1 and not (self.training and isinstance(self._scaler, GradScaler)):
+        if count == 1 and not (self.training and self._checks_gradients):
             return plans["_whole_step"](*args, **kwargs)
         results = self._accumulate(parts)
         is_finite = all(plans["_unscale"]())
         if is_finite:
             plans["_update"]()
         self._clear_gradients()
-        if self.training and isinstance(self._scaler, GradScaler):
+        if self.training and self._scaler is not None and self._checks_gradients:
             self._scaler._adjust(is_finite, least=1)
         return results[0] if count == 1 else micro_batches.joined(results)
 
@@ -192,8 +191,11 @@ class Graph:
                 print(f"{self.name}: automatic layout\n{textwrap.indent(self._layouts.report, '  ')}")
             for optimizer, _ in self._optimizers:
                 lay_out_state(optimizer)
-        for optimizer, _ in self._optimizers if config._zero else ():
-            enable_zero(optimizer, **config._zero or {})
+        self._start_zero()
+
+    def _start_zero(self) -> None:
+        for optimizer, _ in self._optimizers if self.config._zero else ():
+            enable_zero(optimizer, **self.config._zero or {})
 
     def _run_whole_step(self, *args: Any, **kwargs: Any) -> Any:
         result = self._run_gradients(*args, **kwargs)
@@ -234,6 +236,10 @@ class Graph:
         finally:
             state.loss_scale = outer
 
+    @property
+    def _checks_gradients(self) -> bool:
+        return self._scaler is not None and self._scaler._is_dynamic
+
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimizer, _ in self._optimizers for group in optimizer.param_groups]
 
@@ -248,21 +254,13 @@ class Graph:
             grads = [p.grad for group in self._groups() for p in group["params"] if p.grad is not None]
             for grad in grads:
                 grad.mul_(factor)
-            return [grad.isfinite().all() for grad in grads if isinstance(scaler, GradScaler)]
+            return [grad.isfinite().all() for grad in grads if self._checks_gradients]
 
     def _run_update(self) -> None:
-        def bounds() -> list[tuple[Any, Any]]:
-            return [
-                (group.get("clip_grad_max_norm"), group.get("clip_grad_norm_type", 2.0)) for group in self._groups()
-            ]
-
-        depends_on(bounds)
-        for group, (bound, order) in zip(self._groups(), bounds()):
-            if bound is not None:
-                clip_grad_norm_(group["params"], bound, order)
         for optimizer, _ in self._optimizers:
             if all(p.grad is None for group in optimizer.param_groups for p in group["params"]):
                 raise RuntimeError(f"{self.name}: an optimizer got no gradients. Call `loss.backward()` in `build`.")
+            optimizer._clip_groups()
             optimizer.step()
         self._clear_gradients()
 
@@ -277,7 +275,7 @@ class Graph:
 
     def _trainers(self) -> dict[str, Any]:
         """All else that has a state dict, under keys that no attribute can have."""
-        found: dict[str, Any] = {"System-GradScaler": self._scaler} if isinstance(self._scaler, GradScaler) else {}
+        found: dict[str, Any] = {"System-GradScaler": self._scaler} if self._checks_gradients else {}
         for number, (optimizer, scheduler) in enumerate(self._optimizers):
             found |= {f"System-Optimizer-{number}": optimizer}
             found |= {} if scheduler is None else {f"System-Scheduler-{number}": scheduler}
@@ -285,8 +283,8 @@ class Graph:
 
     def _parts_to_restore(self) -> dict[str, Any]:
         """What a sharded checkpoint is read for. ZeRO starts now, so that each rank reads only its share."""
-        for optimizer, _ in self._optimizers if self.config._zero and not self.config._lays_out_automatically else ():
-            enable_zero(optimizer, **self.config._zero or {})
+        if not self.config._lays_out_automatically:
+            self._start_zero()
         return self._modules() | self._trainers()
 
     def state_dict(self, destination: dict[str, Any] | None = None) -> dict[str, Any]:

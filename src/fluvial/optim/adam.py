@@ -7,7 +7,7 @@ from fluvial.optim.optimizer import Group, Params, options_among
 from fluvial.optim.replayable import Options, ReplayableOptimizer, State, blend, decayed, scalar
 
 
-def _track_moments(slope: Tensor, state: State, options: Options) -> tuple[Tensor, Tensor]:
+def track_moments(slope: Tensor, state: State, options: Options) -> tuple[Tensor, Tensor]:
     """Update the means of the slope and of its square. They start at 0, so each falls short by a returned factor."""
     beta1, beta2 = options.betas
     state.exp_avg = blend(state.exp_avg, slope, beta1)
@@ -26,7 +26,7 @@ class Adam(ReplayableOptimizer):
     """
 
     _numbers = "lr", "betas", "eps", "weight_decay"
-    _switches = "maximize", "amsgrad", "decoupled_weight_decay"
+    _switches = "maximize", "amsgrad", "decoupled_weight_decay", "do_bias_correction"
     _moments = "exp_avg", "exp_avg_sq", "max_exp_avg_sq"
 
     def __init__(
@@ -44,13 +44,19 @@ class Adam(ReplayableOptimizer):
         differentiable: bool = False,
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
+        do_bias_correction: bool = True,
     ) -> None:
-        super().__init__(params, options_among(locals()))
+        defaults = options_among(locals())
+        if do_bias_correction:  # it is OneFlow's option, which PyTorch's state dicts lack
+            del defaults["do_bias_correction"]
+        super().__init__(params, defaults)
 
     @staticmethod
     def _rule(value: Tensor, slope: Tensor, state: State, options: Options) -> Tensor:
         value, slope = decayed(value, slope, options, decoupled=options.decoupled_weight_decay)
-        bias1, bias2 = _track_moments(slope, state, options)
+        bias1, bias2 = track_moments(slope, state, options)
+        if options.do_bias_correction is False:
+            bias1 = bias2 = bias1.new_ones(())
         square = state.exp_avg_sq
         if options.amsgrad:
             state.max_exp_avg_sq = square = square.maximum(state.max_exp_avg_sq)
@@ -84,6 +90,7 @@ class AdamW(Adam):
         capturable: bool = False,
         differentiable: bool = False,
         fused: bool | None = None,
+        do_bias_correction: bool = True,
     ) -> None:
         super().__init__(
             params,
@@ -98,6 +105,7 @@ class AdamW(Adam):
             differentiable=differentiable,
             fused=fused,
             decoupled_weight_decay=True,
+            do_bias_correction=do_bias_correction,
         )
 
 
@@ -173,7 +181,7 @@ class NAdam(ReplayableOptimizer):
     @staticmethod
     def _rule(value: Tensor, slope: Tensor, state: State, options: Options) -> Tensor:
         value, slope = decayed(value, slope, options, decoupled=options.decoupled_weight_decay)
-        _, bias2 = _track_moments(slope, state, options)
+        _, bias2 = track_moments(slope, state, options)
         now, then = (options.betas[0] * (1 - 0.96 ** ((state.step + i) * options.momentum_decay) / 2) for i in (0, 1))
         state.mu_product = state.mu_product * now.to(state.mu_product.dtype)
         product = state.mu_product.double()
@@ -217,7 +225,7 @@ class RAdam(ReplayableOptimizer):
     @staticmethod
     def _rule(value: Tensor, slope: Tensor, state: State, options: Options) -> Tensor:
         value, slope = decayed(value, slope, options, decoupled=options.decoupled_weight_decay)
-        bias1, bias2 = _track_moments(slope, state, options)
+        bias1, bias2 = track_moments(slope, state, options)
         # How many gradients the mean square in effect averages: in the long run, and now.
         limit = 2 / (1 - options.betas[1]) - 1
         count = limit - 2 * state.step * (1 - bias2) / bias2

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from fluvial.core import trees
-from fluvial.core.host import computed
+from fluvial.core.host import computed, depends_on
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.conversion import from_whole
 from fluvial.distributed.relayout import in_layout
 from fluvial.distributed.sbp import broadcast
+from fluvial.nn.utils.clipping import clip_grad_norm_
 from fluvial.ops import empty_like
 from fluvial.optim.hooks import Hooked, with_hooks
 from fluvial.optim.hooks import register_optimizer_step_post_hook as register_optimizer_step_post_hook
@@ -91,6 +93,24 @@ class Optimizer(Hooked):
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
             clear_gradients(group["params"], set_to_none)
+
+    def clip_grad(self, error_if_nonfinite: bool = False) -> None:
+        """Clip each group that has `clip_grad_max_norm` by its own norm, of `clip_grad_norm_type` or else 2.
+
+        This is OneFlow's. `step` does not call it, but `nn.Graph` and the trainer do.
+        """
+        if all(bound is None for bound, _ in self._clipping()):
+            warnings.warn("clip_grad: no parameter group has a `clip_grad_max_norm`.", stacklevel=2)
+        self._clip_groups(error_if_nonfinite)
+
+    def _clipping(self) -> list[tuple[Any, Any]]:
+        return [(group.get("clip_grad_max_norm"), group.get("clip_grad_norm_type", 2.0)) for group in self.param_groups]
+
+    def _clip_groups(self, error_if_nonfinite: bool = False) -> None:
+        depends_on(self._clipping)
+        for group, (bound, order) in zip(self.param_groups, self._clipping()):
+            if bound is not None:
+                clip_grad_norm_(group["params"], bound, order, error_if_nonfinite)
 
     def _check_options(self, group: Group) -> None:
         """Raise if an option of `group` is invalid."""

@@ -97,7 +97,7 @@ class ReplayableOptimizer(Optimizer, is_replayable=True):
         return [entry[name] for name in names]
 
     def _formula(self, group: Group) -> _Formula:
-        switches = tuple((name, _frozen(group[name])) for name in self._switches)
+        switches = tuple((name, _frozen(group.get(name))) for name in self._switches)
         numbers = tuple((name, _presence(name, group[name])) for name in self._numbers)
         return _Formula(self._rule, switches, numbers, bool(group.get("differentiable")))
 

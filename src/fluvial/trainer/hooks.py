@@ -59,7 +59,9 @@ class Logger(Hook):
         self.board = require("tensorboardX").SummaryWriter(
             str(trainer.output / "tensorboard"), purge_step=trainer.step + 1
         )
-        self.progress = tqdm(desc="training", total=trainer.config.steps, initial=trainer.step, unit="step")
+        self.progress = tqdm(
+            desc="training", total=trainer.config.steps, initial=trainer.step, unit="step", disable=None
+        )
 
     def before_step(self, trainer: Trainer) -> None:
         self.start = time.perf_counter()

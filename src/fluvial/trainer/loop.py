@@ -12,6 +12,7 @@ from typing import Any
 
 import fluvial as flow
 from fluvial import Tensor, optim
+from fluvial.extras import optim as extra_optim
 from fluvial.parallel import ParallelPlan
 from fluvial.trainer import checkpoints
 from fluvial.trainer.batches import Purpose, reseed, steps_from
@@ -104,9 +105,8 @@ class Trainer:
         self.optimizer.zero_grad()
         flow.parallel.accumulate_gradients(scaled_loss, flow.arange(len(batches)), steps=len(batches))
         self.scaler.unscale_(self.optimizer)
-        for group in self.optimizer.param_groups:
-            if (bound := group.get("clip_grad_max_norm")) is not None:
-                flow.nn.utils.clip_grad_norm_(group["params"], bound, group.get("clip_grad_norm_type", 2.0))
+        if any(group.get("clip_grad_max_norm") is not None for group in self.optimizer.param_groups):
+            self.optimizer.clip_grad()
         self.scaler.step(self.optimizer)
         self.scaler.update()
         means = {name: flow.stack([own[name] for own in terms]).mean().item() for name in terms[0]}
@@ -135,9 +135,11 @@ def _plan(config: Config) -> ParallelPlan:
 
 def _optimizer(config: Config, model: flow.nn.Module) -> optim.Optimizer:
     settings = config.optimizer
-    kinds = {name for name, value in vars(optim).items() if isinstance(value, type)} - {"Optimizer"}
+    found = {name: getattr(home, name) for home in (optim, extra_optim) for name in dir(home)}
+    kinds: dict[str, Any] = {name: kind for name, kind in found.items() if hasattr(kind, "zero_grad")}
+    del kinds["Optimizer"], kinds["CombinedOptimizer"]
     check_known(settings.name, kinds, kind="optimizer")
-    options = inspect.signature(getattr(optim, settings.name)).parameters.keys() - {"params"}
+    options = inspect.signature(kinds[settings.name]).parameters.keys() - {"params"}
     for key in settings.options:
         check_known(key, options, "optimizer.options.")
     for pattern, changes in settings.overrides.items():
@@ -145,7 +147,7 @@ def _optimizer(config: Config, model: flow.nn.Module) -> optim.Optimizer:
             check_known(key, options | {"clip_grad_max_norm", "clip_grad_norm_type"}, f"optimizer.overrides.{pattern}.")
     shared = {key: value for key, value in vars(settings).items() if key not in ("name", "lr", "options")}
     groups = get_default_optimizer_params(model, settings.lr, **shared)
-    optimizer: optim.Optimizer = getattr(optim, settings.name)(groups, **{"lr": settings.lr} | settings.options)
+    optimizer: optim.Optimizer = kinds[settings.name](groups, **{"lr": settings.lr} | settings.options)
     if config.parallel.zero_stage:
         flow.parallel.enable_zero(optimizer, config.parallel.zero_stage)
     return optimizer

@@ -8,7 +8,8 @@ from fluvial.core.shortcuts import shortcut
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.nn.functional.layers import FailedAssertion
-from fluvial.ops.arguments import check_floating, check_same_dtype, integer, widened
+from fluvial.ops import where
+from fluvial.ops.arguments import check_floating, check_reals, check_same_dtype, integer, widened
 from fluvial.ops.arrays.arguments import as_indices, counting
 from fluvial.ops.linalg.norms import vector_norm
 from fluvial.primitives.bags import add_rows
@@ -169,8 +170,10 @@ def _largest(rows: Tensor, bags: Tensor, count: int) -> Tensor:
     return picked(ops.cat([rows, rows.new_zeros(1, width)]), firsts[:count], -2)
 
 
-def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
+def one_hot(input: Tensor, num_classes: int = -1, on_value: float = 1, off_value: float = 0) -> Tensor:
     """For each class in `input`, a row of zeros with a 1 at that class. By default the largest class is the last.
+
+    `on_value` and `off_value` are OneFlow's, and take the place of 1 and 0.
 
     >>> one_hot(flow.tensor([2]))
     tensor([[0, 0, 1]])
@@ -180,4 +183,5 @@ def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes == -1:
         num_classes = int(input.max()) + 1
     classes = checked(input, num_classes, fault=RuntimeError).unsqueeze(-1).expand(*input.shape, num_classes)
-    return (classes == indices_along(classes, -1)).long()
+    check_reals(on_value=on_value, off_value=off_value)
+    return where(classes == indices_along(classes, -1), on_value, off_value)

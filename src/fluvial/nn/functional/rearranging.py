@@ -90,11 +90,19 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     >>> pixel_shuffle(flow.arange(4).view(4, 1, 1), 2).tolist()
     [[[0, 1], [2, 3]]]
     """
-    (*_, channels, height, width), side = _image_sizes(input), positive_integer("upscale_factor", upscale_factor)
-    kept, rest = divmod(channels, side**2)
+    side = positive_integer("upscale_factor", upscale_factor)
+    return pixel_shuffle_by_sides(input, side, side)
+
+
+def pixel_shuffle_by_sides(input: Tensor, rows: int, columns: int) -> Tensor:
+    *_, channels, height, width = _image_sizes(input)
+    kept, rest = divmod(
+        channels, positive_integer("h_upscale_factor", rows) * positive_integer("w_upscale_factor", columns)
+    )
     if rest:
-        raise error(RuntimeError, f"the {channels} channels must be a multiple of {side} squared.")
-    return _rearranged(input, (kept, side, side, height, width), (0, 3, 1, 4, 2), (kept, height * side, width * side))
+        raise error(RuntimeError, f"the {channels} channels must be a multiple of {rows} * {columns}.")
+    parts = kept, rows, columns, height, width
+    return _rearranged(input, parts, (0, 3, 1, 4, 2), (kept, height * rows, width * columns))
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:

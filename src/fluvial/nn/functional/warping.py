@@ -44,16 +44,15 @@ def _confined(position: Tensor, size: int, padding_mode: str, align_corners: boo
     return where(position > 0, where(position < size - 1, position, size - 1), 0)
 
 
-def _along(coordinate: Tensor, size: int, mode: str, padding_mode: str, align_corners: bool) -> _Neighbours:
-    """The neighbours in one dimension, of coordinates that are [batch, 1, points]."""
-    position = (coordinate + 1) * ((size - 1) / 2) if align_corners else (coordinate + 1) * (size / 2) - 0.5
+def _along(position: Tensor, size: int, mode: str, padding_mode: str, align_corners: bool) -> _Neighbours:
+    """The neighbours in one dimension."""
     if mode != "bicubic":
         position = _confined(position, size, padding_mode, align_corners)
     if mode == "nearest":
         pixel = position.round()
         weight = where(pixel.isfinite(), pixel, 0) * 0 + 1  # ones, which keep the grid in the graph
     else:
-        offset = indices_along(shaped_like(coordinate, (_TAPS[mode], 1)), 0) + (1 - _TAPS[mode] // 2)
+        offset = indices_along(shaped_like(position, (_TAPS[mode], 1)), 0) + (1 - _TAPS[mode] // 2)
         pixel = position.detach().floor() + offset
         distance = where(offset > 0, pixel - position, position - pixel)
         weight = 1 - distance
@@ -83,6 +82,20 @@ def _blended(pixels: Tensor, neighbours: _Neighbours) -> Tensor:
     table = cat([pixels.mT, pixels.new_zeros(batch, 1, channels)], 1)
     values = gather(table, index.unsqueeze(2).expand(-1, -1, channels), attributes=(-2, IndexError))
     return (values.unflatten(1, (taps, points)) * neighbours.weight.unsqueeze(3)).sum(1).mT
+
+
+def interpolated(
+    input: Tensor,
+    positions: Sequence[Tensor],
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+) -> Tensor:
+    """[batch, channels, points], from `positions` in pixels, of which each dimension has its [batch, 1, points]."""
+    neighbours, *inner = (_along(*each, mode, padding_mode, align_corners) for each in zip(positions, input.shape[2:]))
+    for along, size in zip(inner, input.shape[3:]):
+        neighbours = _crossed(neighbours, along, size)
+    return _blended(widened(input).flatten(2), neighbours)
 
 
 @autocast_float32
@@ -121,10 +134,11 @@ def grid_sample(
     if grid.dtype is not input.dtype:
         raise error(RuntimeError, f"`input` is {input.dtype}, but `grid` is {grid.dtype}. Convert one with `to`.")
     coordinates = widened(grid).flatten(1, -2).mT.split(1, 1)[::-1]
-    neighbours, *inner = (_along(*each, mode, padding_mode, bool(align_corners)) for each in zip(coordinates, spatial))
-    for along, size in zip(inner, spatial[1:]):
-        neighbours = _crossed(neighbours, along, size)
-    result = _blended(widened(input).flatten(2), neighbours)
+    positions = [
+        (coordinate + 1) * ((size - 1) / 2) if align_corners else (coordinate + 1) * (size / 2) - 0.5
+        for coordinate, size in zip(coordinates, spatial)
+    ]
+    result = interpolated(input, positions, mode, padding_mode, bool(align_corners))
     return result.to(input.dtype).contiguous().view(*shape[:2], *points[1:-1])
 
 

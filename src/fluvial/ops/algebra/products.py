@@ -7,6 +7,7 @@ from fluvial.core.errors import error
 from fluvial.core.promotion import promote_types
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
+from fluvial.ops.arguments import check_reals, flag
 from fluvial.ops.forms import op, pointwise, short_op, synonym
 from fluvial.primitives.matmul import matmul as matrix_product
 from fluvial.primitives.matmul import product
@@ -29,15 +30,25 @@ def check_batches(first: Tensor, second: Tensor) -> None:
 
 
 @op
-def matmul(input: Tensor, other: Tensor) -> Tensor:
+def matmul(
+    input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b: bool = False, alpha: float = 1
+) -> Tensor:
     """`input @ other`. Leading dimensions broadcast, and a vector counts as a row on the left or a column on the right.
+
+    The other arguments are OneFlow's: they transpose the matrices, and scale the product.
 
     >>> matmul(flow.ones(5, 2, 3), flow.ones(3)).shape
     fluvial.Size([5, 2])
     """
     tensor_argument(input)
     tensor_argument(other)
-    return input @ other
+    if transpose_a is not False or transpose_b is not False:
+        input = input.mT if flag(transpose_a, "transpose_a") and input.ndim > 1 else input
+        other = other.mT if flag(transpose_b, "transpose_b") and other.ndim > 1 else other
+    if type(alpha) is int and alpha == 1:
+        return input @ other
+    check_reals(alpha=alpha)
+    return _scaled(input @ other, alpha)
 
 
 @op
