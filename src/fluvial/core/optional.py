@@ -11,6 +11,9 @@ _EXTRAS = {
     "omegaconf": "trainer",
     "yaml": "trainer",
     "tensorboardX": "trainer",
+    "google": "records",
+    "flatbuffers": "records",
+    "xxhash": "records",
     "huggingface_hub": "pretrained",
     "tokenizers": "pretrained",
 }

@@ -6,6 +6,7 @@ import functools
 import io
 import os
 import pickle
+import re
 import struct
 import zipfile
 import zlib
@@ -22,6 +23,10 @@ from fluvial.serialization.structure import is_plain_data
 
 MapLocation: TypeAlias = str | Device | Mapping[str, str] | Callable[[Any, str], Any] | None
 _PYTORCH_SUFFIXES = ".pt", ".pth", ".bin", ".ckpt", ".tar"
+_ONEFLOW_MARKS = "pickled_data", "snapshot_done", "model.mlir"
+# A pickled dict with this first key, in any protocol from 2 on.
+_ONEFLOW_START = re.compile(rb"\x80.(\x95.{8})?\}(\x94|q\0)\((\x8c\x10|X\x10\0\0\0)protocol_version", re.DOTALL)
+_START_BYTES = 40
 _NO_MMAP = "load: mmap=True is for PyTorch's files only. Leave it out."
 _SIGNS_OF_DAMAGE = (
     *(ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError),
@@ -96,7 +101,7 @@ def load(
     global_src_rank: int | None = None,
     **pickle_load_args: Any,
 ) -> Any:
-    """Read what `save`, `parallel.save` or `torch.save` wrote, or any safetensors file as a dict of tensors.
+    """Read what `save`, `parallel.save`, `torch.save` or `oneflow.save` wrote, or any safetensors file as a dict.
 
     It runs no code from the file, unless `weights_only` is False. `map_location` is a device, a dict from the saved
     devices to others, or a function of a storage and its saved device. `mmap` maps a file of PyTorch's into memory.
@@ -126,20 +131,32 @@ def load(
         raise TypeError(f"load: got an unexpected keyword argument {unknown.pop()!r}.")
     place = functools.partial(_placed, map_location)
 
-    def place_tensor(tensor: Tensor) -> Tensor:
-        storage = place(tensor.untyped_storage(), "cpu")
+    def place_tensor(tensor: Tensor, location: str = "cpu") -> Tensor:
+        storage = place(tensor.untyped_storage(), location)
         return empty(0, dtype=tensor.dtype, device=storage.device).set_(storage, 0, tensor.shape)
 
     if isinstance(f, str | os.PathLike) and os.path.isdir(f):
+        from fluvial.serialization.sharded.index import INDEX
         from fluvial.serialization.sharded.reading import Reader
 
         if mmap:
             raise NotImplementedError(_NO_MMAP)
+        if INDEX not in (names := os.listdir(os.fsdecode(f))) and any(mark in names for mark in _ONEFLOW_MARKS):
+            from fluvial.serialization.oneflow.reading import read_folder
+
+            with Device("cpu"):
+                return read_folder(os.fsdecode(f), place_tensor, weights_only is not False, pickle_load_args)
         with Reader(f) as reader:
             return reader.contents(lambda name: place_tensor(reader.tensor(name)))
     with files.opened(f) as stream, Device("cpu"):
-        start = stream.read(9)
+        start = stream.read(_START_BYTES)
         stream.seek(-len(start), io.SEEK_CUR)
+        if _ONEFLOW_START.match(start):
+            from fluvial.serialization.oneflow.reading import read_pickle
+
+            if mmap:
+                raise NotImplementedError(_NO_MMAP)
+            return read_pickle(stream, place_tensor, weights_only is not False, pickle_load_args)
         if not pt.is_pt(start):
             if mmap:
                 raise NotImplementedError(_NO_MMAP)
