@@ -19,7 +19,8 @@ from fluvial.extras.data.exchange import array_of
 from fluvial.extras.data.records import Format, RecordReader, Shuffling, Writer, parsed, read_exactly
 from fluvial.ir import dtypes
 
-_LISTS = {"bytes": None, "float": np.float32, "double": np.float64, "int32": np.int32, "int64": np.int64}  # 1 to 5
+# In the order of their field numbers.
+_LISTS = {"bytes": np.int8, "float": np.float32, "double": np.float64, "int32": np.int32, "int64": np.int64}
 _LENGTH_BYTES, _LONGEST, _LARGE = 8, 2**31 - 1, 1 << 16
 
 

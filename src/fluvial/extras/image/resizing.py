@@ -122,7 +122,8 @@ class Resize(nn.Module):
         scale = dense_like(input, ratios, (2,), dtypes.float32)
         if self.keep_aspect_ratio:
             return ragged_like(input, results), scale, dense_like(input, sizes, (2,), dtypes.int32)
-        return dense_like(input, results, (*self.target_size[::-1], self.channels), dtype or dtypes.uint8), scale, None
+        shape: Any = (*self.target_size[::-1], self.channels)
+        return dense_like(input, results, shape, dtype or dtypes.uint8), scale, None
 
 
 def target_resize(
