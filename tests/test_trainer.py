@@ -1,6 +1,7 @@
 """The trainer and `fluvial train`."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -76,7 +77,7 @@ def test_a_run_leaves_logs_and_checkpoints(config, unbroken, capsys):
 
 
 @pytest.mark.parametrize(
-    "ranks,layout", [(1, "seed=0"), (2, "parallel.zero_stage=3"), (2, "parallel.pipeline=2 workers=1")]
+    "ranks,layout", [(1, "seed=0"), (2, "parallel.zero_stage=3"), (2, "parallel.pipeline=2 workers=1"), (3, "seed=0")]
 )
 def test_a_run_killed_in_a_save_resumes_to_the_same_losses(ranks, layout, config, unbroken, tmp_path):
     arguments = "train", config, f"output={tmp_path}"
@@ -141,6 +142,13 @@ def test_a_config_saved_on_windows_reads_correctly(encoding, tmp_path):
         ("batch_size=7", "must divide"),
         ("parallel.tensor=2", "number of ranks"),
         ("steps", "such as"),
+        ("task.width=big", "`task.width` must be int or None"),
+        ("evaluation.metric=los", "Did you mean `loss`?"),
+        ("optimizer.options.weight_decay=0.1", "Set `optimizer.weight_decay`"),
+        ("optimizer.options.betas=3", "'betas': 3"),
+        ("optimizer.overrides.blocks.lr=fast", "'lr': 'fast'"),
+        ("optimizer.clip_grad_max_norm=0", "write null"),
+        ("optimizer.weight_decay=-1", "at least 0"),
     ],
 )
 def test_a_mistake_is_one_line_with_the_way_out(override, message, config, capsys):
@@ -162,6 +170,66 @@ def test_a_task_may_come_from_a_file(tmp_path):
     config.optimizer.lr = 0.1
     (trainer := Trainer(config)).train()
     assert trainer.model.weight.item() == pytest.approx(3, abs=0.05) and logged(tmp_path, "fit") == logged(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change,message",
+    [
+        ("optimizer.name=Adagrad", "trained by AdamW"),
+        ("task.width=32", "size mismatch"),
+        ("optimizer.overrides.mlp.lr=0.5", "does not fit this config"),
+        ("steps=3", "at step 6 already"),
+    ],
+)
+def test_a_resume_that_does_not_fit_is_refused(change, message, config, unbroken, capsys):
+    assert cli.main(["train", config, "--resume", f"output={unbroken}", change]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_another_measure_of_best_forgets_the_old_score(config, unbroken, tmp_path):
+    shutil.copytree(unbroken, tmp_path / "run")
+    settings = f"output={tmp_path / 'run'}", "steps=7", "evaluation.best_is=max"
+    assert cli.main(["train", config, "--resume", *settings]) == 0
+    assert flow.load(tmp_path / "run/best")["step"] == 7
+
+
+OWN_TASK = """
+import fluvial as flow
+from neighbour_of_own_task import SAMPLES
+
+class Own(flow.trainer.Task):
+    train_set = eval_set = SAMPLES
+    def model(self, plan): return flow.nn.Linear(1, 1)
+    def loss(self, model, x): return {"fit": model(x).square()} | ({"rare": 0 * model(x) + 1} if x.item() else {})
+    def evaluate(self, model, batches): return {"accuracy": flow.tensor(0.5)}
+"""
+
+
+@pytest.fixture
+def own_task(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "neighbour_of_own_task.py").write_text("import fluvial\nSAMPLES = fluvial.tensor([[0.0], [1.0]])")
+    (tmp_path / "own.py").write_text(OWN_TASK)
+    (tmp_path / "run.yaml").write_text(
+        f"task: {{name: '{tmp_path}/own.py:Own'}}\noutput: {tmp_path}\nsteps: 4\nbatch_size: 2\n"
+        "accumulation_steps: 2\nevaluation: {period: 2}"
+    )
+    return str(tmp_path / "run.yaml")
+
+
+def test_a_misnamed_metric_of_a_users_task_loses_no_work(own_task, tmp_path):
+    with pytest.raises(ValueError, match="There are accuracy"):
+        Trainer(load_config(own_task)).train()
+    trainer = Trainer(load_config(own_task, ["evaluation.metric=accuracy"]))
+    assert trainer.resume() and trainer.step == 2
+    trainer.train()
+    assert logged(tmp_path, "eval/accuracy") == logged(tmp_path, "rare") == {2: 0.5, 4: 0.5}
+
+
+def test_a_model_that_ignores_the_plan_is_refused(own_task):
+    done = launch(2, "-m", "fluvial.cli", "train", own_task)
+    assert done.returncode and "does not follow its plan" in done.stderr
 
 
 def test_groups_spare_norms_and_biases_and_match_whole_names():

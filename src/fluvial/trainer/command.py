@@ -24,8 +24,12 @@ def run(options: argparse.Namespace) -> int:
     """Returns the exit status. A fault in the settings or the files is one line, and any other a traceback."""
     try:
         trainer = Trainer(load_config(options.config, options.overrides))
-        if options.resume or options.eval_only:
-            trainer.resume()
+        if (options.resume or options.eval_only) and not trainer.resume() and flow.env.get_rank() == 0:
+            print(f"{trainer.output} has no checkpoint, so the model is a new one.", file=sys.stderr)
+        if not options.eval_only:
+            trainer.check_ready()
+        elif not len(trainer.task.eval_set):
+            raise ValueError(f"--eval-only needs samples, but {type(trainer.task).__name__} has no `eval_set`.")
     except (ImportError, OSError, ValueError) as fault:
         return _refuse(fault)
     if options.eval_only:

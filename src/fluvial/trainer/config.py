@@ -100,6 +100,10 @@ _LEAST = {
     "checkpoints.period": 1,
     "checkpoints.keep": 1,
     "evaluation.period": 1,
+    "optimizer.weight_decay": 0,
+    "optimizer.weight_decay_norm": 0,
+    "optimizer.weight_decay_bias": 0,
+    "optimizer.clip_grad_max_norm": 0,
 }
 
 
@@ -112,8 +116,12 @@ def check(config: Config) -> None:
         if setting(path) not in choices:
             raise ValueError(f"`{path}` must be one of {list(choices)}, but is {setting(path)!r}.")
     for path, least in _LEAST.items():
-        if not setting(path) >= least:
+        if setting(path) is not None and not setting(path) >= least:
             raise ValueError(f"`{path}` must be at least {least}, but is {setting(path)}.")
+    if config.optimizer.clip_grad_max_norm == 0:
+        raise ValueError("`optimizer.clip_grad_max_norm` of 0 would zero every gradient. To turn it off, write null.")
+    for key in config.optimizer.options.keys() & {"lr", "weight_decay"}:
+        raise ValueError(f"`optimizer.options.{key}` would have no effect. Set `optimizer.{key}` instead.")
     if config.batch_size % config.accumulation_steps:
         raise ValueError(
             f"`accumulation_steps`, {config.accumulation_steps}, must divide `batch_size`, {config.batch_size}."

@@ -73,7 +73,8 @@ class Logger(Hook):
         if scores:
             self.progress.write(f"step {trainer.step}: " + ", ".join(f"{name} {x:.4g}" for name, x in scores.items()))
         if scores or trainer.is_due(trainer.config.log_period):
-            metrics = trainer.metrics | {"seconds": time.perf_counter() - self.start}
+            metrics = {name: float(value) for name, value in trainer.metrics.items()}
+            metrics["seconds"] = time.perf_counter() - self.start
             finite = {
                 name: value if math.isfinite(value) else None for name, value in metrics.items()
             }  # JSON has no NaN

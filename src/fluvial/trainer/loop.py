@@ -34,11 +34,12 @@ class Trainer:
 
     def __init__(self, config: Config, task: Task | None = None, hooks: Sequence[Hook] = ()) -> None:
         check(config)
-        self.config, self.output, self.step = config, Path(config.output), 0
+        self.config, self.output, self.step = config, Path(config.output).expanduser(), 0
         self.metrics: dict[str, float] = {}  # of the latest step
         reseed(self.config.seed, Purpose.WEIGHTS)
         self.task = make_task(config.task) if task is None else task
         self.model = self.task.model(_plan(config))
+        _check_spread(self.task, self.model)
         self.optimizer = _optimizer(config, self.model)
         self.scaler = flow.GradScaler("cpu", enabled=config.amp == "float16")
         if config.activation_checkpointing:
@@ -54,12 +55,21 @@ class Trainer:
             self._checkpointer.restore(self, folder)
         return folder is not None
 
-    def train(self) -> None:
-        """Take the steps that remain."""
+    def check_ready(self) -> None:
+        """Raise what would stop `train`, as far as that is known beforehand."""
         if not len(self.task.train_set):
             raise ValueError(f"{type(self.task).__name__} has no samples in its `train_set`.")
         if not self.step and checkpoints.latest(self.output):
             raise FileExistsError(f"{self.output} holds a run already. Resume that, or set another `output`.")
+        if self.step > self.config.steps:
+            raise ValueError(f"{self.output} is at step {self.step} already, but `steps` is {self.config.steps}.")
+        metrics = ("loss",) if type(self.task).evaluate is Task.evaluate else self.task.metrics
+        if metrics and len(self.task.eval_set):
+            check_known(self.config.evaluation.metric, metrics, kind="`evaluation.metric`")
+
+    def train(self) -> None:
+        """Take the steps that remain."""
+        self.check_ready()
         self.output.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as ending:
             for hook in self.hooks:
@@ -81,9 +91,8 @@ class Trainer:
         parts = (range(first, min(first + size, len(samples))) for first in range(0, len(samples), size))
         reseed(self.config.seed, Purpose.EVALUATION)
         with flow.no_grad(), self._autocast():
-            return self.task.evaluate(
-                self.model.eval(), (self.task.collate([samples[n] for n in part]) for part in parts)
-            )
+            batches = (self.task.collate([samples[n] for n in part]) for part in parts)
+            return {name: float(score) for name, score in self.task.evaluate(self.model.eval(), batches).items()}
 
     def is_due(self, period: int) -> bool:
         """Whether the latest step was the last, or a multiple of `period`."""
@@ -109,7 +118,10 @@ class Trainer:
             self.optimizer.clip_grad()
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        means = {name: flow.stack([own[name] for own in terms]).mean().item() for name in terms[0]}
+        names = dict.fromkeys(name for own in terms for name in own)  # a micro-batch may lack a term
+        means = {
+            name: flow.stack([own[name] for own in terms if name in own]).sum().item() / len(terms) for name in names
+        }
         return means | {"loss": sum(means.values()), "lr": max(group["lr"] for group in self.optimizer.param_groups)}
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
@@ -133,6 +145,14 @@ def _plan(config: Config) -> ParallelPlan:
     return ParallelPlan(**{name: size for name, size in (sizes | {"data": data}).items() if size > 1})  # type: ignore[arg-type]
 
 
+def _check_spread(task: Task, model: flow.nn.Module) -> None:
+    if flow.env.get_world_size() > 1 and not any(parameter.is_global for parameter in model.parameters()):
+        raise ValueError(
+            f"{type(task).__name__}.model does not follow its plan, so each rank would do all the work."
+            " Spread the model with `plan.place` and its inputs with `plan.activations`, or run on one rank."
+        )
+
+
 def _optimizer(config: Config, model: flow.nn.Module) -> optim.Optimizer:
     settings = config.optimizer
     found = {name: getattr(home, name) for home in (optim, extra_optim) for name in dir(home)}
@@ -147,7 +167,11 @@ def _optimizer(config: Config, model: flow.nn.Module) -> optim.Optimizer:
             check_known(key, options | {"clip_grad_max_norm", "clip_grad_norm_type"}, f"optimizer.overrides.{pattern}.")
     shared = {key: value for key, value in vars(settings).items() if key not in ("name", "lr", "options")}
     groups = get_default_optimizer_params(model, settings.lr, **shared)
-    optimizer: optim.Optimizer = kinds[settings.name](groups, **{"lr": settings.lr} | settings.options)
+    try:
+        optimizer: optim.Optimizer = kinds[settings.name](groups, lr=settings.lr, **settings.options)
+    except TypeError as fault:
+        given = {"options": settings.options, "overrides": settings.overrides}
+        raise ValueError(f"{settings.name} cannot take a value under `optimizer`, in {given}: {fault}.") from None
     if config.parallel.zero_stage:
         flow.parallel.enable_zero(optimizer, config.parallel.zero_stage)
     return optimizer

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import os
 import runpy
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,6 +14,14 @@ from fluvial import Tensor, nn
 from fluvial.parallel import ParallelPlan, TransformerLayer
 from fluvial.trainer.config import check_known
 from fluvial.utils.data import default_collate
+
+_TYPES: dict[str, tuple[type, ...]] = {
+    "int": (int,),
+    "float": (float, int),
+    "bool": (bool,),
+    "str": (str, os.PathLike),
+    "None": (type(None),),
+}
 
 
 class Task:
@@ -33,6 +43,7 @@ class Task:
 
     train_set: Any = ()  # each has a length, and is indexed by number
     eval_set: Any = ()
+    metrics: tuple[str, ...] = ()  # the keys of `evaluate`, so that a wrong `evaluation.metric` is refused at once
 
     def model(self, plan: ParallelPlan) -> nn.Module:
         """A new model, spread as `plan` says."""
@@ -66,10 +77,7 @@ def make_task(settings: Mapping[str, Any]) -> Task:
     if not isinstance(name := arguments.pop("name", None), str):
         raise ValueError("`task.name` must name a task, such as `LanguageModelling` or `my_file.py:MyTask`.")
     home, _, name = name.rpartition(":")
-    found = (
-        runpy.run_path(home) if home.endswith(".py") else vars(importlib.import_module(home or f"{__package__}.tasks"))
-    )
-    tasks = {key: value for key, value in found.items() if isinstance(value, type) and issubclass(value, Task)}
+    tasks = {key: x for key, x in _names_in(home).items() if isinstance(x, type) and issubclass(x, Task)}
     check_known(name, tasks.keys() - {"Task"}, kind="task")
     parameters = inspect.signature(tasks[name]).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -78,4 +86,22 @@ def make_task(settings: Mapping[str, Any]) -> Task:
         for key, parameter in parameters.items():
             if parameter.default is parameter.empty and key not in arguments:
                 raise ValueError(f"the task {name} needs the setting `task.{key}`.")
+    for key in arguments.keys() & parameters.keys():
+        _check_type(key, arguments[key], parameters[key].annotation)
     return tasks[name](**arguments)
+
+
+def _names_in(home: str) -> dict[str, Any]:
+    """As under `python`, a file can import its neighbours, and a module can be in the current folder."""
+    is_file = home.endswith(".py")
+    if home and (folder := os.path.abspath(os.path.dirname(home) if is_file else "")) not in sys.path:
+        sys.path.append(folder)
+    return runpy.run_path(home) if is_file else vars(importlib.import_module(home or f"{__package__}.tasks"))
+
+
+def _check_type(key: str, value: Any, annotation: Any) -> None:
+    """Only the types of YAML's plain values are checked."""
+    wanted = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    names = wanted.split(" | ")
+    if set(names) <= _TYPES.keys() and not any(isinstance(value, _TYPES[name]) for name in names):
+        raise ValueError(f"`task.{key}` must be {' or '.join(names)}, but is {value!r}.")

@@ -58,7 +58,13 @@ class LanguageModelling(Task):
         )
 
     def model(self, plan: ParallelPlan) -> GPT:
-        return (load_gpt2(self.pretrained) if self.pretrained else GPT(self.config)).parallelize(plan)
+        model = load_gpt2(self.pretrained) if self.pretrained else GPT(self.config)
+        if self.config.context > model.config.context:
+            raise ValueError(
+                f"LanguageModelling: `context` is {self.config.context}, but {self.pretrained} has room for"
+                f" {model.config.context}."
+            )
+        return model.parallelize(plan)
 
     def loss(self, model: GPT, batch: Tensor) -> Tensor:
         return model.loss(batch[:, :-1], batch[:, 1:])
