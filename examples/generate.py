@@ -24,6 +24,8 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="run the model through flow.compile")
     options = parser.parse_args()
     is_sampling = options.top_k is not None or options.top_p != 1
+    if is_sampling and options.temperature == 0:
+        parser.error("--temperature 0 takes the likeliest token, so --top-k and --top-p would have no effect.")
     temperature = float(is_sampling) if options.temperature is None else options.temperature
 
     try:

@@ -132,13 +132,18 @@ def coco(folder, encoding="utf-8", **record):
     return datasets.CocoDetection(folder, folder / "a.json")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_coco_keeps_crowds_and_empty_images(tmp_path, capsys, encoding):
     write_photo(tmp_path / "été/a.JPG", mode="CMYK"), write_photo(tmp_path / "b.png", mode="P")
     data = coco(tmp_path, encoding, width=8, height=6)
     data[1][1][0]["bbox"][0] = 99
     assert [(image.mode, target) for image, target in data] == [("RGB", []), ("RGB", ANNOTATIONS)]
     assert data.coco.cats[3]["name"] == "café" and capsys.readouterr().out == ""
+
+
+def test_coco_asks_for_unicode(tmp_path):
+    with pytest.raises(ValueError, match="a.json.*Save it as UTF-8"):
+        coco(tmp_path, "cp1252")
 
 
 def test_coco_serves_pycocotools_evaluation(tmp_path):
@@ -164,6 +169,7 @@ def test_coco_turns_a_photo_the_way_it_was_labelled(tmp_path):
         ("[]", '"images"'),
         ('{"images": [{"id": 1}]}', "file_name"),
         ('{"images": [{"id": 1}, {"id": 1}]}', "same id"),
+        ('{"images": [{"id": 1, "file_name": "a", "width": NaN}]}', "width or height of image 1"),
         ('{"images": [], "annotations": [{"id": 1}]}', "image_id"),
         ('{"images": [{"id": 1, "file_name": "a"}], "annotations": [{"id": 1, "image_id": "1"}]}', "'1'"),
     ],

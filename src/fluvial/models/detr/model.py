@@ -67,6 +67,8 @@ class DETROutput(NamedTuple):
         logits, boxes = (flow.tensor(x[-1].float().numpy(force=True)) for x in self)
         if len(sizes) != len(logits):
             raise ValueError(f"detections: the batch has {len(logits)} images, but `sizes` has {len(sizes)}.")
+        if not 0 <= threshold <= 1:
+            raise ValueError(f"detections: `threshold` is a score from 0 to 1, but is {threshold}.")
         found = []
         for scores, labels, own, (height, width) in zip(*logits.softmax(-1)[..., :-1].max(-1), boxes, sizes):
             kept = scores.argsort(descending=True)[: int((scores > threshold).sum())]

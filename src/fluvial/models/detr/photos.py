@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import fluvial as flow
 from fluvial import Tensor
 from fluvial.vision.ops import box_convert, clip_boxes_to_image
+from fluvial.vision.photos import as_rgb
 from fluvial.vision.transforms import functional as transforms
 
 if TYPE_CHECKING:
@@ -24,12 +25,14 @@ def _resized(photo: Image, short: int, longest: float = float("inf")) -> Image:
 
 
 def detr_input(photo: Image, size: int = 800) -> Tensor:
-    """An RGB photo, with its short side resized to `size`, or its long one to 1333/800 of that, and normalised.
+    """A photo in RGB, with its short side resized to `size`, or its long one to 1333/800 of that, and normalised.
 
     >>> detr_input(flow.vision.transforms.functional.to_pil_image(flow.zeros(3, 20, 30)), size=10).shape
     fluvial.Size([3, 10, 15])
     """
-    return _normalised(_resized(photo, size, size * _LONGEST))
+    if size < 1:
+        raise ValueError(f"detr_input: `size` must be positive, but is {size}.")
+    return _normalised(_resized(as_rgb(photo), size, size * _LONGEST))
 
 
 def _normalised(photo: Image) -> Tensor:

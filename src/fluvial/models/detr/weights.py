@@ -85,6 +85,8 @@ def _read(model: str | os.PathLike[str]) -> tuple[dict[str, Tensor], int]:
     """The weights under our names, and the number of heads."""
     if Path(model).is_file():
         stored = flow.load(model)
+        if not isinstance(stored, Mapping):
+            raise ValueError(f"load_detr: {model} is not a DETR checkpoint: it holds a {type(stored).__name__}.")
         return _unstacked(renamed(stored.get("model", stored), _FROM_ORIGINAL | _FROM_BOTH)), DETRConfig.heads
     heads = pretrained_settings("load_detr", model, _SUPPORTED).get("encoder_attention_heads", DETRConfig.heads)
     return _unstacked(pretrained_weights(model, _FROM_HUB | _FROM_BOTH)), heads

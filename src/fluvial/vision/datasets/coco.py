@@ -17,14 +17,6 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 
-def _read_json(path: Path) -> Any:
-    content = path.read_bytes()
-    try:
-        return json.loads(content)  # given bytes, it tells UTF-8, 16 and 32 apart, with a byte-order mark or without
-    except UnicodeDecodeError:
-        return json.loads(content.decode("cp1252"))  # what `open` writes on Windows in the West
-
-
 def _check_records(dataset: Any) -> None:
     if not isinstance(dataset, dict) or not isinstance(dataset.get("images"), list):
         raise ValueError('it has no list of "images"')
@@ -32,17 +24,28 @@ def _check_records(dataset: Any) -> None:
         raise ValueError("two of its images have the same id")
     if nameless := [image["id"] for image in dataset["images"] if not isinstance(image.get("file_name"), str)]:
         raise ValueError(f'image {nameless[0]} has no "file_name"')
+    for image in dataset["images"]:
+        try:
+            _labelled_size(image)
+        except (OverflowError, TypeError, ValueError):
+            raise ValueError(f"the width or height of image {image['id']} is not a number") from None
+
+
+def _labelled_size(record: dict[str, Any]) -> tuple[int, ...]:
+    return tuple(int(record.get(side) or 0) for side in ("width", "height"))
 
 
 def _indexed(path: Path) -> Any:
     coco = require("pycocotools.coco").COCO()
     try:
-        coco.dataset = _read_json(path)
+        coco.dataset = json.loads(path.read_bytes())
         _check_records(coco.dataset)
         with contextlib.redirect_stdout(io.StringIO()):  # it reports its progress
             coco.createIndex()
         if coco.anns and coco.imgs and coco.imgs.keys().isdisjoint(coco.imgToAnns):
             raise ValueError(f"no image_id, such as {next(iter(coco.imgToAnns))!r}, is the id of an image")
+    except UnicodeDecodeError as fault:
+        raise ValueError(f"CocoDetection: cannot read {path}: {fault}. Save it as UTF-8.") from None
     except (KeyError, RecursionError, TypeError, ValueError) as fault:
         reason = f"a record lacks {fault}" if isinstance(fault, KeyError) else fault
         raise ValueError(f"CocoDetection: {path} is not a COCO annotation file: {reason}.") from None
@@ -76,12 +79,19 @@ class CocoDetection(VisionDataset):
         self.coco = _indexed(Path(annFile).expanduser())
         self.ids = sorted(self.coco.imgs)
 
+    def category_ids(self) -> list[int]:
+        """Those that are listed or used, in order."""
+        return sorted({*self.coco.cats, *(one["category_id"] for one in self.coco.dataset.get("annotations", ()))})
+
+    def path_of(self, id: int) -> Path:
+        """The file of the image with this id."""
+        return Path(self.root, self.coco.imgs[id]["file_name"].replace("\\", "/"))
+
     def _load_image(self, id: int) -> Image:
-        record = self.coco.imgs[id]
-        path = Path(self.root, record["file_name"].replace("\\", "/"))
+        record, path = self.coco.imgs[id], self.path_of(id)
         with decoding(path) as stored:
             image = upright(stored)
-            labelled = tuple(int(record.get(side) or 0) for side in ("width", "height"))
+            labelled = _labelled_size(record)
             image = as_rgb(stored if labelled == stored.size != image.size else image)
         if all(labelled) and labelled != image.size:
             raise ValueError(
