@@ -360,3 +360,13 @@ def test_a_pointwise_fused_op_is_one_node_that_objects_to_the_same_writes():
     hidden.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+def test_a_reduction_fused_with_a_pixel_shuffle_keeps_its_values():
+    def gradients(x, slopes):
+        y = flow.nn.functional.prelu(flow.nn.functional.pixel_shuffle(x, 2), slopes)
+        return *flow.autograd.grad(y.square().sum(), (x, slopes)), y.round().flatten(2).argmax(2)
+
+    x, slopes = flow.randn(3, 8, 5, 19, requires_grad=True), flow.rand(2, requires_grad=True)
+    for got, expected in zip(flow.compile(gradients)(x, slopes), gradients(x, slopes)):
+        assert flow.allclose(got, expected, rtol=1e-4, atol=1e-5)

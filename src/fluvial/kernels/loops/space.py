@@ -11,6 +11,8 @@ from fluvial.ir import dtypes
 from fluvial.ir.nest import LoopNest
 from fluvial.kernels.loops.body import Body
 
+_SHORT_RUN = 4
+
 
 class Schedule(enum.Enum):
     POINTWISE = enum.auto()
@@ -50,6 +52,11 @@ def volume(dims: Sequence[Dim]) -> int:
     return math.prod([dim.size for dim in dims])
 
 
+def _is_poor_run(dim: Dim, operands: int) -> bool:
+    """Short and already strided, as behind a pixel shuffle. Starting such a run costs more than its elements."""
+    return dim.size <= _SHORT_RUN and max(dim.strides[:operands], default=0) > 1
+
+
 def simplify(nest: LoopNest, body: Body) -> Space:
     """Drop the dimensions of size 1, and merge those that every stream walks as one."""
     streams = [*(operand.strides for operand in nest.operands), *nest.positions]
@@ -69,6 +76,8 @@ def simplify(nest: LoopNest, body: Body) -> Space:
 
     if ends_reduced:
         schedule = Schedule.ROWS
+        if len(reduced) > 1 and _is_poor_run(reduced[0], len(nest.operands)) and reduced[1].size > _SHORT_RUN:
+            reduced[:2] = reduced[1], reduced[0]
     elif reduced or body.reductions:
         schedule = Schedule.COLUMNS
     else:
