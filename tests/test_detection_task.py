@@ -10,7 +10,7 @@ from PIL import Image
 
 import fluvial as flow
 from fluvial.models import DETR, DETRConfig, DETROutput, detr_input
-from fluvial.trainer.tasks import Detection
+from fluvial.trainer.tasks import Detection, detection
 
 OBJECTS = [
     {"id": 1, "image_id": 0, "category_id": 7, "bbox": [0, 0, 20, 20]},
@@ -91,3 +91,13 @@ def test_detect_names_the_classes_of_a_fine_tuned_model(tmp_path, monkeypatch, c
     )
     runpy.run_path(str(Path(__file__).parents[1] / "examples/detect.py"), run_name="__main__")
     assert capsys.readouterr().out.startswith("dog 1.0000") and Image.open("a.detected.png").size == (40, 40)
+
+
+def test_ids_beyond_a_kept_head_and_a_file_without_weights_are_refused(tmp_path, monkeypatch):
+    flow.save(flow.ones(1), tmp_path / "other.pth")
+    with pytest.raises(ValueError, match="other.pth is not a DETR checkpoint"):
+        flow.models.load_detr(tmp_path / "other.pth")
+    task_with(tmp_path)
+    monkeypatch.setattr(detection, "load_detr", lambda *_, **__: DETR(DETRConfig(40, 1, 18, 1, 1, 2, 8, 8)))
+    with pytest.raises(ValueError, match="id 40 is beyond the 40 classes"):
+        Detection(tmp_path, tmp_path / "train.json", new_head=False).model(flow.parallel.ParallelPlan())

@@ -200,3 +200,10 @@ def test_missing_data_is_explained(run, example, monkeypatch, tmp_path, name, op
         monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(SystemExit, match=default):
         run(name, *options)
+
+
+def test_generate_refuses_sampling_flags_that_would_do_nothing(example, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["generate.py", "--temperature", "0", "--top-k", "5"])
+    with pytest.raises(SystemExit):
+        example("generate").main()
+    assert "no effect" in capsys.readouterr().err
