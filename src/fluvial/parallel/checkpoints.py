@@ -77,10 +77,10 @@ class _StateOf(NamedTuple):
 
 
 def _as_state(like: Any) -> Any:
+    if hasattr(like, "_parts_to_restore"):  # a graph, or optimizers combined
+        return _as_state(like._parts_to_restore())
     if isinstance(like, Optimizer):
         return {"state": dict(enumerate(map(_StateOf, like._all_parameters())))}
-    if hasattr(like, "_parts_to_restore"):  # a graph, which lies in a higher layer
-        return _as_state(like._parts_to_restore())
     if hasattr(like, "state_dict"):
         return like.state_dict()
     if isinstance(like, Mapping):

@@ -62,6 +62,10 @@ class CombinedOptimizer(Optimizer, is_replayable=True):
             part.step()
         return loss
 
+    def _parts_to_restore(self) -> dict[str, Any]:
+        """What a sharded checkpoint is read for."""
+        return {"optimizers": self.optimizers}
+
     def state_dict(self) -> dict[str, Any]:
         """Each optimizer's state dict, in a list under "optimizers"."""
         self._notify("before_saving")
@@ -69,7 +73,8 @@ class CombinedOptimizer(Optimizer, is_replayable=True):
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         saved = self._filtered("before_loading", dict(state_dict)).get("optimizers", ())
-        self._require(len(saved) == len(self.optimizers), f"the state is of {len(saved)}, not {len(self.optimizers)}.")
+        count = len(self.optimizers)
+        self._require(len(saved) == count, f"it has {count} optimizers, but the state is of {len(saved)}.")
         with contextlib.ExitStack() as undo:  # so that a failure leaves all as it was
             for part, state in zip(self.optimizers, saved):
                 undo.callback(part.load_state_dict, part.state_dict())

@@ -12,8 +12,8 @@ def _norm(x: Tensor) -> Tensor:
     return x.square().sum().sqrt()
 
 
-def _unless_zero(ratio: Tensor, *norms: Tensor) -> Tensor:
-    return ratio.where((norms[0] > 0) & (norms[1] > 0), 1)
+def _unless_zero(ratio: Tensor, norm: Tensor, other_norm: Tensor) -> Tensor:
+    return ratio.where((norm > 0) & (other_norm > 0), 1)
 
 
 class SGDW(ReplayableOptimizer):
