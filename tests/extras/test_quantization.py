@@ -94,3 +94,20 @@ def test_bad_arguments_raise_as_a_convolutions_do_and_leave_the_observer_alone(a
 def test_unknown_grids_are_refused(mode):
     with pytest.raises(ValueError, match="must be"):
         nn.QatConv1d(1, 1, 1, **mode)
+
+
+@pytest.mark.parametrize("make", [lambda: nn.QatConv1d(2, 2, 1), lambda: flow.extras.quantization.QatLinear(2, 2)])
+def test_under_autocast_a_layer_takes_the_16_bits_of_the_one_before(make):
+    layer, x = make(), flow.randn(3, 2, 2).bfloat16()
+    with flow.autocast("cpu"):
+        result = layer(x)
+    result.sum().backward()
+    assert result.dtype is flow.bfloat16 and layer.weight.grad.dtype is flow.float32
+    np.testing.assert_allclose(result.tolist(), layer(x.float()).tolist(), atol=0.05)
+
+
+def test_levels_that_the_dtype_would_round_are_refused():
+    arguments = flow.tensor([999.0], dtype=flow.bfloat16), flow.ones(1), flow.zeros(1)
+    assert nn.Quantization(**AFFINE)(*arguments).item() == 255
+    with pytest.raises(RuntimeError, match="cannot hold integers of 10 bits"):
+        nn.Quantization(quantization_bit=10)(*arguments)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from fluvial import nn, ops
+from fluvial.core.autocasting import converted
+from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.extras.quantization.observers import MinMaxObserver, MovingAverageMinMaxObserver
 from fluvial.extras.quantization.quantizers import FakeQuantization
@@ -60,7 +62,11 @@ class _QatConv(_Quantized, _ConvForwardNd):
 
 
 def _outline(x: Any) -> Any:
-    return ops.empty(x.shape, dtype=x.dtype, device="meta") if isinstance(x, Tensor) else x
+    """`x` without its values, in the dtype that autocast would give it."""
+    if not isinstance(x, Tensor):
+        return x
+    low = dict(state.autocast).get(x.device.type, x.dtype)
+    return converted(ops.empty(x.shape, dtype=x.dtype, device="meta"), {"meta": low})
 
 
 class QatConv1d(_QatConv, nn.Conv1d):
@@ -111,5 +117,5 @@ class QatLinear(_Quantized, nn.Linear):
         )
 
     def forward(self, input: Tensor) -> Tensor:
-        F.linear(_outline(input), _outline(self.weight))
+        F.linear(*map(_outline, (input, self.weight, self.bias)))
         return F.linear(*self._quantized(input), self.bias)

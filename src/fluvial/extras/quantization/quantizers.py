@@ -7,6 +7,7 @@ from fluvial.autograd.static import fused
 from fluvial.core.tensor import Tensor
 from fluvial.extras.quantization.grid import Grid, OnGrid
 from fluvial.ops.arguments import widened
+from fluvial.ops.limits import finfo
 
 
 def _levels(x: Tensor, scale: Tensor, zero_point: Tensor, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
@@ -49,6 +50,10 @@ class Quantization(_Quantizer):
 
     def forward(self, input: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
         self._check(input, scale, zero_point)
+        if self._grid.bounds()[1] > 2 / finfo(input.dtype).eps:
+            raise RuntimeError(
+                f"Quantization: {input.dtype} cannot hold integers of {self.quantization_bit} bits. Use `float()`."
+            )
         return _quantize(input, scale, zero_point, *self._grid)
 
 
