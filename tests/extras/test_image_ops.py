@@ -119,3 +119,18 @@ def test_boxes_and_polygons():
 def test_bad_input(call, kind, reason):
     with pytest.raises(kind, match=reason):
         call()
+
+
+@pytest.mark.parametrize("source", [flow.bfloat16, flow.float32, flow.float64], ids=str)
+@pytest.mark.parametrize("target", [flow.uint8, flow.int16, flow.int32, flow.int64], ids=str)
+def test_floats_are_rounded_and_saturate_in_any_integer(source, target):
+    pixel, bounds = flow.tensor([[[1.75, 1e30, -1e30, flow.nan]]], dtype=source), flow.iinfo(target)
+    result = image.batch_align((1, 1, 4), target, 1)(flow.extras.data.TensorBuffer([pixel]))
+    assert result.flatten().tolist() == [2, pytest.approx(bounds.max, rel=1e-15), bounds.min, 0]
+
+
+def test_a_crops_ranges_may_be_arrays_but_not_empty():
+    crop = image.random_crop(random_area=np.array([0.25, 0.25]), random_aspect_ratio=np.ones(2))
+    assert crop(flow.extras.data.TensorBuffer([np.zeros((8, 8, 3))])).numpy()[0].shape == (4, 4, 3)
+    with pytest.raises(ValueError, match="random_area"):
+        image.random_crop(random_area=[])

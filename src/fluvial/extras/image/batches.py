@@ -14,6 +14,7 @@ from fluvial.extras.data.buffers import TensorBuffer, elements, origin, row_for_
 CHANNELS = {"BGR": 3, "RGB": 3, "GRAY": 1}
 HORIZONTAL, VERTICAL = 1, 2  # the bits of a flip code
 _BYTES_WORTH_A_THREAD = 1 << 14
+_LAST_FLOAT_IN_INT64 = 2**63 - 1024
 
 
 def images_in(caller: str, buffer: TensorBuffer, channels: int | None = None) -> list[np.ndarray]:
@@ -39,8 +40,12 @@ def for_each(function: Callable[..., np.ndarray], arrays: Sequence[np.ndarray], 
 def saturated(values: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     """Integers are rounded and clipped, where a cast would wrap around."""
     if dtype.kind in "iu" and not np.can_cast(values.dtype, dtype):
-        values = np.nan_to_num(np.rint(values)) if values.dtype.kind == "f" else values
-        values = values.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        if values.dtype.kind not in "iu":
+            # The bounds must be exact as floats, or they would wrap around too.
+            exact = np.float64 if dtype.itemsize > 2 or values.dtype == np.float64 else np.float32
+            values, most = np.nan_to_num(np.rint(values.astype(exact, copy=False))), min(most, _LAST_FLOAT_IN_INT64)
+        values = values.clip(least, most)
     return values.astype(dtype)
 
 

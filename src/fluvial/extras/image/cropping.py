@@ -19,10 +19,13 @@ from fluvial.extras.image.resizing import resized
 from fluvial.ir import dtypes
 
 
-def _interval(caller: str, name: str, given: Sequence[float], most: float) -> tuple[float, float]:
+def _interval(
+    caller: str, name: str, given: Sequence[float] | None, default: Sequence[float], most: float
+) -> tuple[float, float]:
+    given = default if given is None else given
     if len(given) != 2 or not 0 < given[0] <= given[1] <= most or math.isinf(given[1]):
         raise ValueError(f"{caller}: {name} must be (low, high) with 0 < low <= high <= {most}, but got {given}.")
-    return given[0], given[1]
+    return float(given[0]), float(given[1])
 
 
 class random_crop(Resumable):
@@ -45,8 +48,8 @@ class random_crop(Resumable):
         super().__init__()
         caller = type(self).__name__
         self.num_attempts, self._seed = checks.whole(caller, "num_attempts", num_attempts), given_seed(caller, seed)
-        self.area = _interval(caller, "random_area", random_area or (0.08, 1.0), 1)
-        self.ratio = _interval(caller, "random_aspect_ratio", random_aspect_ratio or (0.75, 1.333333), math.inf)
+        self.area = _interval(caller, "random_area", random_area, (0.08, 1.0), 1)
+        self.ratio = _interval(caller, "random_aspect_ratio", random_aspect_ratio, (0.75, 1.333333), math.inf)
 
     def _draws(self, batch: TensorBuffer, count: int) -> np.ndarray:
         """For each image, a pair of uniform numbers for each attempt, and one for the position."""
