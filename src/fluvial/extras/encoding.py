@@ -75,6 +75,8 @@ class CategoricalOrdinalEncoder(nn.Module):
         super().__init__()
         if capacity < 1:
             raise ValueError(f"CategoricalOrdinalEncoder: `capacity` must be positive, but got {capacity}.")
+        if dtype not in (dtypes.int32, dtypes.int64):
+            raise TypeError(f"CategoricalOrdinalEncoder: the keys' `dtype` must be int32 or int64, but got {dtype}.")
         self.register_buffer("table", ops.zeros(2 * capacity, dtype=dtype))
         self.register_buffer("size", ops.zeros(1, dtype=dtype))
 

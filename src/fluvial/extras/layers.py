@@ -74,6 +74,8 @@ def _batch_norm_add_relu(x: Tensor, addend: Tensor | None, *arguments: Any) -> T
 
 
 class _FusedBatchNorm(_BatchNorm):
+    _only_normalizes = False
+
     def __init__(
         self,
         num_features: int,
@@ -89,6 +91,8 @@ class _FusedBatchNorm(_BatchNorm):
 
     def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
         self._check_input_dim(x)
+        if not isinstance(addend, Tensor | None):
+            raise TypeError(f"{self._get_name()}: `addend` must be a tensor, but got {type(addend).__name__}.")
         if addend is not None and addend.shape != x.shape:
             raise RuntimeError(f"{self._get_name()}: `x` is {list(x.shape)}, but `addend` is {list(addend.shape)}.")
         state = self.running_mean, self.running_var, self.weight, self.bias

@@ -127,10 +127,11 @@ def update_bn(loader: Iterable[Any], model: Module, device: Device | str | None 
     was_training = model.training
     for norm in momenta:
         norm.reset_running_stats()
-        norm.momentum = None  # weighs all batches equally
     try:
         model.train()
-        for batch in loader:
+        for count, batch in enumerate(loader, 1):
+            for norm in momenta:  # both weigh all batches equally
+                norm.momentum = 1 / count if norm.num_batches_tracked is None else None
             input = batch[0] if isinstance(batch, list | tuple) else batch
             model(input if device is None else input.to(device))
     finally:

@@ -50,7 +50,8 @@ def compat_conv2d(
     >>> compat_conv2d(flow.ones(1, 1, 5, 5), flow.ones(1, 1, 3, 3), 2, "SAME").shape
     fluvial.Size([1, 1, 3, 3])
     """
-    (x, filters), gaps = _channels_first(data_format, input, filters), 1 if dilations is None else dilations
+    x, filters = _channels_first(data_format, input, filters)
+    gaps = 1 if dilations is None else dilations
     borders = _borders(padding, x.shape[2:], filters.shape[2:], strides, gaps)
     result = F.conv2d(pad(x, [(0, 0), (0, 0), *borders]), filters, None, strides, 0, gaps, groups)
     return result.permute(0, 2, 3, 1) if has_channels_last(data_format) else result
@@ -71,10 +72,8 @@ def conv2d_transpose(
     fluvial.Size([1, 2, 6, 5])
     """
     wanted = shaped_like(value, checked_sizes([output_shape]))
-    (x, filter, wanted), gaps = (
-        _channels_first(data_format, value, filter, wanted),
-        1 if dilations is None else dilations,
-    )
+    x, filter, wanted = _channels_first(data_format, value, filter, wanted)
+    gaps = 1 if dilations is None else dilations
     sizes, window = wanted.shape[2:], window_of(2, filter.shape[2:], strides, 0, gaps)
     borders = _borders(padding, sizes, window.size, strides, gaps)
     padded = [before + size + after for size, (before, after) in zip(sizes, borders)]

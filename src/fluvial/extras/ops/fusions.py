@@ -24,15 +24,23 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _is_kept(like: Tensor, rate: float, noise_shape: Sequence[int] | None, generator: Generator | None) -> Tensor:
+def _check_rate(rate: float) -> None:
     if not 0 <= real_number(rate, "rate") <= 1:
         raise error(ValueError, f"`rate` must be between 0 and 1, but got {rate}.")
+
+
+def _is_kept(like: Tensor, rate: float, noise_shape: Sequence[int] | None, generator: Generator | None) -> Tensor:
     noise = like if noise_shape is None else shaped_like(like, checked_sizes([noise_shape]))
     return (draw(noise, generator) >= rate).expand(like.shape)
 
 
-def _dropped(x: Tensor, rate: float, noise_shape: Sequence[int] | None, generator: Generator | None) -> Tensor:
-    return x * _is_kept(x, rate, noise_shape, generator) * (1 / (1 - rate) if rate < 1 else 0.0) if rate != 0 else x
+def _dropped(
+    x: Tensor, rate: float, noise_shape: Sequence[int] | None, training: bool, generator: Generator | None
+) -> Tensor:
+    _check_rate(rate)
+    if not training or rate == 0:
+        return x
+    return x * _is_kept(x, rate, noise_shape, generator) * (1 / (1 - rate) if rate < 1 else 0.0)
 
 
 @fused
@@ -45,6 +53,7 @@ def random_mask_like(
     tensor([1, 1], dtype=fluvial.int8)
     """
     tensor_argument(like)
+    _check_rate(rate)
     return _is_kept(like, rate, noise_shape, generator).to(dtypes.int8)
 
 
@@ -90,7 +99,7 @@ def fused_bias_add_dropout(
     tensor([0., 4.])
     """
     check_floating(value)
-    return _dropped(bias_add(value, bias, data_format), rate if training else 0, noise_shape, generator)
+    return _dropped(bias_add(value, bias, data_format), rate, noise_shape, training, generator)
 
 
 @fused
@@ -127,7 +136,7 @@ def fused_scale_tril_softmax_dropout(
     """
     check_floating(x)
     weights = fused_scale_tril(widened(x), diagonal, fill_value, scale).softmax(-1)
-    return _dropped(weights, rate if training else 0, noise_shape, generator).to(x.dtype)
+    return _dropped(weights, rate, noise_shape, training, generator).to(x.dtype)
 
 
 @fused

@@ -141,22 +141,30 @@ def one_hot(
     return ops.where(is_on, is_on.new_full((), on_value, dtype=dtype), is_on.new_full((), off_value, dtype=dtype))
 
 
-def _slices(slice_tup_list: Bounds) -> tuple[builtins.slice, ...]:
+def _ascending(input: Tensor, slice_tup_list: Bounds) -> tuple[Tensor, list[int]]:
+    """The view of those elements, in ascending order, and the dimensions whose steps ask for the opposite."""
     if not isinstance(slice_tup_list, tuple | list) or not all(
         isinstance(bounds, tuple | list) and len(bounds) == 3 for bounds in slice_tup_list
     ):
         raise error(ValueError, f"expected a (start, stop, step) for each dimension, but got {slice_tup_list!r}.")
-    return tuple(builtins.slice(*(x if x is None else integer(x, "slice_tup_list") for x in b)) for b in slice_tup_list)
+    slices = [builtins.slice(*(x if x is None else integer(x, "slice_tup_list") for x in b)) for b in slice_tup_list]
+    descending = [dim for dim, each in enumerate(slices[: tensor_argument(input).ndim]) if (each.step or 1) < 0]
+    for dim in descending:
+        places = range(input.shape[dim])[slices[dim]]
+        slices[dim] = builtins.slice(places[-1], places[0] + 1, -places.step) if places else builtins.slice(0)
+    return input[tuple(slices)], descending
 
 
 def slice(input: Tensor, slice_tup_list: Bounds) -> Tensor:
     """The view with a `(start, stop, step)` for each leading dimension, any of which may be None.
 
+    With a negative step, it is a copy.
+
     >>> slice(flow.arange(4), [(1, 4, 2)])
     tensor([1, 3])
     """
-    tensor_argument(input)
-    return input[_slices(slice_tup_list)]
+    view, descending = _ascending(input, slice_tup_list)
+    return view.flip(descending) if descending else view
 
 
 def slice_update(input: Tensor, update: Tensor, slice_tup_list: Bounds) -> Tensor:
@@ -166,5 +174,6 @@ def slice_update(input: Tensor, update: Tensor, slice_tup_list: Bounds) -> Tenso
     tensor([0, 8, 2, 9])
     """
     tensor_argument(update)
-    slice(input, slice_tup_list).copy_(update)
+    view, descending = _ascending(input, slice_tup_list)
+    view.copy_(update.expand(view.shape).flip(descending) if descending else update)
     return input

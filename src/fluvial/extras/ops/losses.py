@@ -14,6 +14,7 @@ from fluvial.nn import functional as F
 from fluvial.ops.arguments import check_floating, check_reals, integer, widened
 from fluvial.ops.arrays.reductions import peak_of
 from fluvial.ops.creation import shaped_like
+from fluvial.ops.limits import iinfo
 from fluvial.ops.random import draw
 from fluvial.primitives.creation import indices_along
 from fluvial.primitives.indexing import checked, ensured
@@ -129,6 +130,8 @@ def distributed_partial_fc_sample(
     if not tensor_argument(weight).ndim or not 0 <= integer(num_sample, "num_sample") <= len(weight):
         raise error(RuntimeError, f"cannot pick {num_sample} rows of a weight of {list(weight.shape)}.")
     labels, like = checked(as_long(label, "label"), len(weight)).flatten(), shaped_like(label, [len(weight)])
+    if len(weight) - 1 > iinfo(label.dtype).max:
+        raise error(RuntimeError, f"{label.dtype} cannot number {len(weight)} classes. Convert `label` with `long()`.")
     priority = draw(like, generator, dtypes.float64).scatter(0, labels, (len(weight) - labels).double())
     classes = priority.topk(num_sample).indices
     places = classes.new_full([len(weight)], -1).scatter(0, classes, indices_along(classes, 0))[labels]

@@ -66,7 +66,8 @@ def square_sum(x: Tensor) -> Tensor:
     >>> square_sum(flow.tensor([3, 4]))
     tensor([25])
     """
-    return ops.square(x).sum().view(1)
+    total = widened(x).square().sum().view(1)
+    return total.to(x.dtype) if x.is_floating_point() else total
 
 
 def polyval(coeffs: Sequence[float], x: Tensor) -> Tensor:

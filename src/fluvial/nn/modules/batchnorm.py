@@ -82,6 +82,8 @@ class _NormBase(_AffineNorm):
 
 
 class _BatchNorm(_NormBase):
+    _only_normalizes = True  # so that a `SyncBatchNorm` can take its place
+
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         tracks = self.track_running_stats or not self.training
@@ -178,6 +180,11 @@ class SyncBatchNorm(_BatchNorm):
         """`module`, with each batch norm in it replaced by one of these, which shares its tensors."""
         converted = module
         if isinstance(module, _BatchNorm):
+            if not module._only_normalizes:
+                raise NotImplementedError(
+                    f"convert_sync_batchnorm: a {module._get_name()} does more than normalize. Use a plain batch norm"
+                    " in its place, or global tensors, whose statistics are always the whole batch's."
+                )
             settings = module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats
             converted = cls(*settings, process_group).train(module.training)
             for name in "weight", "bias", "running_mean", "running_var", "num_batches_tracked":
