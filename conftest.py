@@ -6,6 +6,7 @@ import fluvial
 # These only gather functions, whose examples run in the files that define them.
 _NAMESPACES = "__init__", "fft", "linalg", "ops/*__init__", "nn/functional/__init__"
 collect_ignore_glob = [f"src/fluvial/{name}.py" for name in _NAMESPACES]
+collect_ignore = ["src/fluvial/mock/site"]  # importing its files turns the aliases on
 
 
 @pytest.fixture(autouse=True)

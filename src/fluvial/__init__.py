@@ -61,7 +61,7 @@ legacy_contiguous_format = contiguous_format
 newaxis = None
 globals().update(_twins.NAMES)
 
-_NAMESPACES = """amp autograd comm compiler cuda distributed distributions env extras fft func linalg models
+_NAMESPACES = """amp autograd comm compiler cuda distributed distributions env extras fft func linalg mock_torch models
     multiprocessing nn optim overrides parallel profiler random sbp serialization signal special testing trainer utils
     vision"""
 _publish(globals(), *_NAMESPACES.split())

@@ -6,6 +6,8 @@ import sys
 from types import FrameType
 from typing import NoReturn, TypeVar
 
+from fluvial.ir import naming
+
 E = TypeVar("E", bound=Exception)
 
 _PUBLIC = (
@@ -68,4 +70,4 @@ class Unsupported:
         raise self.refusal()
 
     def __repr__(self) -> str:
-        return f"fluvial.{self._name}"
+        return f"{naming.library}.{self._name}"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fluvial.core.device import CPU
 from fluvial.core.device import device as Device
 from fluvial.core.errors import error
-from fluvial.ir import dtypes
+from fluvial.ir import dtypes, naming
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ir.steps import Operand, Temporary, contiguous_strides, span
 
@@ -57,7 +57,7 @@ class Size(tuple[int, ...]):
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
-        return f"fluvial.Size({list(self)})"
+        return f"{naming.library}.Size({list(self)})"
 
 
 class Meta:

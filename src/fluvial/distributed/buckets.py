@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import zlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -23,6 +22,7 @@ from fluvial.distributed.collectives import NOTHING
 from fluvial.distributed.env import get_rank
 from fluvial.distributed.job import Operation, Ranks, job
 from fluvial.ir import dtypes
+from fluvial.ir.naming import checksum
 from fluvial.ir.steps import HostCall, Operand, Step
 
 Cuts: TypeAlias = tuple[int, ...]  # for each addend, the dimension of which each rank gets a part. Empty for the whole
@@ -48,7 +48,7 @@ def _begin(ranks: Ranks, cuts: Cuts, owner: int, ticket: np.ndarray, *addends: n
     packed = _buffer(sum(counts), addends[0])
     for stretch, part in zip(_stretches(packed, parts), parts):
         stretch[...] = part
-    shapes = zlib.crc32(repr([owner, *(x.shape for x in addends)]).encode())
+    shapes = checksum(repr([owner, *(x.shape for x in addends)]))
     facts = transport.agree("reduce-scatter" if cuts else "all-reduce", ranks, packed, packed.size, shapes)
     group, total = job().group(ranks), _buffer(counts[ranks.index(get_rank())], packed) if cuts else packed
     request = group.Ireduce_scatter(packed, total, counts) if cuts else group.Iallreduce(job().mpi.IN_PLACE, total)

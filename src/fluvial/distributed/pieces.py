@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +16,7 @@ from fluvial.distributed.layout import Layout, MeshSbp, shifted
 from fluvial.distributed.placements import coordinates
 from fluvial.distributed.placements import placement as Placement
 from fluvial.ir import dtypes
+from fluvial.ir.naming import checksum
 
 _DTYPES = list(dtypes.BY_NAME.values())
 
@@ -30,7 +30,7 @@ def compared_pieces(piece: Tensor, placement: Placement, sbp: MeshSbp) -> tuple[
         forbid_replay()  # no rank can tell alone whether another's shape has changed
     meta, facts = piece._meta, np.zeros(4 + MAX_DIMS, np.int64)
     kind = _DTYPES.index(meta.dtype), int(state.grad_enabled and piece.requires_grad)
-    facts[: 4 + meta.ndim] = zlib.crc32(repr((placement, sbp)).encode()), *kind, meta.ndim, *meta.shape
+    facts[: 4 + meta.ndim] = checksum(repr((placement, sbp))), *kind, meta.ndim, *meta.shape
     every = facts_of_all_ranks(facts).tolist()
     if len({row[0] for row in every}) > 1:
         raise error(RuntimeError, "the ranks passed different values for `placement` or `sbp`. Pass the same on all.")

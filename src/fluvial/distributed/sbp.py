@@ -6,6 +6,8 @@ import operator
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from fluvial.ir import naming
+
 __all__ = ["broadcast", "partial_sum", "sbp", "split"]
 
 
@@ -24,7 +26,7 @@ class sbp:
         return self
 
     def __repr__(self) -> str:
-        return f"fluvial.sbp.{self._kind}" + ("" if self._dim is None else f"(dim={self._dim})")
+        return f"{naming.library}.sbp.{self._kind}" + ("" if self._dim is None else f"(dim={self._dim})")
 
 
 def split(dim: int) -> sbp:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,6 +16,7 @@ from fluvial.distributed.job import IN_STEP, Operation, Ranks, job
 from fluvial.distributed.messages import Receipt
 from fluvial.distributed.stalls import by_rank
 from fluvial.ir import dtypes
+from fluvial.ir.naming import checksum
 
 _FIRST_TAG, _LANES = 100, 32000  # every MPI has tags up to 32767
 
@@ -46,7 +46,7 @@ def agree(name: str, ranks: Ranks, whole: np.ndarray, *details: int) -> str:
     Returns the collective's description.
     """
     this, facts = job(), f"{name} of {whole.dtype}{list(details or whole.shape)}"
-    mark = zlib.crc32(facts.encode())
+    mark = checksum(facts)
     extremes = np.array([mark, -mark])
     this.complete(this.group(ranks).Iallreduce(this.mpi.IN_PLACE, extremes, this.mpi.MAX), ranks, ranks, facts)
     if extremes[0] != -extremes[1]:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fluvial.ir import naming
+
 
 class Kind(enum.IntEnum):
     """Families of dtypes, in the order in which they promote."""
@@ -51,7 +53,7 @@ class dtype:
         return complex128 if real_part(self) is float64 else complex64
 
     def __repr__(self) -> str:
-        return f"fluvial.{self._name}"
+        return f"{naming.library}.{self._name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return named, (self._name,)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.collectives import all_gather, broadcast_first
 from fluvial.distributed.env import get_rank, get_world_size
+from fluvial.ir.naming import checksum
 from fluvial.nn.modules.data_parallel import DataParallel
 from fluvial.nn.modules.module import Module
 from fluvial.nn.parameter import is_lazy
@@ -76,7 +76,7 @@ class DistributedDataParallel(Module):
     def _agreed_name(self) -> int:
         """Also checks that the ranks' modules are alike."""
         facts = repr([(parameter._meta, parameter.requires_grad) for parameter in self.module.parameters()])
-        marks = share_array(np.array([[zlib.crc32(facts.encode()), next_age()]]))
+        marks = share_array(np.array([[checksum(facts), next_age()]]))
         if len(self._ranks) > 1:
             marks = all_gather(marks, attributes=(self._ranks, (0,), (len(self._ranks), 2)))
         if len(set(read(marks)[:, 0])) > 1:

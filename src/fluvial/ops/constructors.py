@@ -11,7 +11,7 @@ from fluvial.core.meta import Size
 from fluvial.core.promotion import get_default_dtype, set_default_dtype
 from fluvial.core.tensor import Tensor, method
 from fluvial.distributed.defaults import is_global_by_default
-from fluvial.ir import dtypes
+from fluvial.ir import dtypes, naming
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.creation import empty
 from fluvial.ops.data import tensor
@@ -92,7 +92,7 @@ def _dtype_of(kind: Any) -> Any:
         return kind.dtype if isinstance(kind, _TensorType) else kind
     package, _, name = kind.partition(".")
     for dtype, known in _NAMES.items():
-        if package in ("fluvial", "torch") and name == known:
+        if package in ("fluvial", "torch", "oneflow") and name == known:
             return dtype
     raise error(ValueError, f"invalid type {kind!r}. Use a name such as 'fluvial.FloatTensor', or a dtype.")
 
@@ -104,7 +104,7 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     'fluvial.LongTensor'
     """
     if dtype is None:
-        return f"fluvial.{'' if input.is_cpu else f'{input.device.type}.'}{_NAMES[input.dtype]}"
+        return f"{naming.library}.{'' if input.is_cpu else f'{input.device.type}.'}{_NAMES[input.dtype]}"
     return input.to(dtype=_dtype_of(dtype), non_blocking=non_blocking)
 
 

@@ -7,6 +7,7 @@ import enum
 from fluvial.core.errors import error
 from fluvial.core.meta import memory_order
 from fluvial.core.tensor import Tensor, method, tensor_argument
+from fluvial.ir import naming
 
 __all__ = ["get_device", "is_same_size", "is_signed", "layout", "strided"]
 
@@ -17,7 +18,7 @@ class layout(enum.Enum):
     strided = "strided"
 
     def __repr__(self) -> str:
-        return f"fluvial.{self.name}"
+        return f"{naming.library}.{self.name}"
 
     __str__ = __repr__
 

@@ -18,7 +18,7 @@ from fluvial.core.meta import checked_sizes, meta_of
 from fluvial.core.state import forbid_replay, state
 from fluvial.core.storage import SharedStorage
 from fluvial.core.tensor import Tensor, alias, handle, method
-from fluvial.ir import dtypes
+from fluvial.ir import dtypes, naming
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.creation import checked_dtype, empty
 from fluvial.ops.data import tensor
@@ -105,7 +105,7 @@ class _Elements:
         return self
 
     def __repr__(self) -> str:
-        return f"[fluvial.{type(self).__name__}(device={self.device}) of size {len(self)}]"
+        return f"[{naming.library}.{type(self).__name__}(device={self.device}) of size {len(self)}]"
 
 
 def _copy_of_buffer(buffer: Any, byte_order: str | None, count: int, offset: int, dtype: DType) -> Tensor:

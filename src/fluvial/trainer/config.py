@@ -154,7 +154,7 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     """
     if wrong := [override for override in overrides if "=" not in override]:
         raise ValueError(f"expected an override such as `optimizer.lr=3e-4`, but got {wrong[0]!r}.")
-    conf, text = require("omegaconf").OmegaConf, read_text(path, ["utf_16", "utf_32", "cp1252"])
+    conf, text = require("omegaconf").OmegaConf, read_text(path, ["utf_8", "utf_16", "utf_32", "cp1252"])
     merged = conf.structured(Config)
     for source, read, given in (path, conf.create, text), ("the overrides", conf.from_dotlist, list(overrides)):
         with _naming(source):

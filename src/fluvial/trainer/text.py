@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from pathlib import Path
@@ -13,21 +12,14 @@ from fluvial import env
 
 
 def read_text(path: str | os.PathLike[str], encodings: list[str] | None = None) -> str:
-    """`encodings` narrows the guess for a file that is not UTF-8, as a short one needs."""
+    """`encodings` narrows the guess, as a short file needs."""
     try:
         content = Path(path).read_bytes()
     except OSError as failure:
         raise ValueError(f"cannot read {path}: {failure.strerror}.") from None
-    return _decoded(content, path, encodings).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decoded(content: bytes, path: object, encodings: list[str] | None) -> str:
-    if b"\0" not in content:  # which would be UTF-16 without a mark, or no text
-        with contextlib.suppress(UnicodeDecodeError):
-            return content.decode()
     guess = charset_normalizer.from_bytes(content, cp_isolation=encodings).best()
     if guess is None:
         raise ValueError(f"{path} does not hold text. Pass a plain text file, saved as UTF-8.")
-    if not guess.encoding.startswith("utf") and env.get_rank() == 0:
+    if not guess.encoding.startswith(("utf", "ascii")) and env.get_rank() == 0:
         print(f"reading {path} as {guess.encoding}. If letters come out wrong, save it as UTF-8.", file=sys.stderr)
-    return str(guess)
+    return str(guess).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -17,7 +17,7 @@ from fluvial.ir.dtypes import dtype as DType
 
 _PACKAGE = Path(__file__).parents[2]
 _IMPORTED_AT = time.time_ns()
-_PLAIN = type(None), bool, int, float, str, bytes, DType, enum.Enum, np.ufunc
+_PLAIN = type(None), bool, int, float, str, bytes, enum.Enum, np.ufunc
 
 
 class _Unnameable(Exception):
@@ -45,6 +45,8 @@ def _function(function: types.FunctionType) -> str:
 
 def _spelled(value: Any) -> str:
     """Equal only for values that make the same code."""
+    if isinstance(value, DType):
+        return f"dtype {value._name}"
     if isinstance(value, _PLAIN):
         return repr(value)
     if isinstance(value, type):

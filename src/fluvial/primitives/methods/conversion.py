@@ -13,7 +13,7 @@ from fluvial.core.errors import Unsupported, error
 from fluvial.core.meta import meta_of
 from fluvial.core.storage import Storage
 from fluvial.core.tensor import Tensor, handle, method, operand, tensor_argument
-from fluvial.ir import dtypes
+from fluvial.ir import dtypes, naming
 from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.primitives.creation import CONTIGUOUS, Order, cast, copy_of
@@ -29,7 +29,7 @@ class memory_format(enum.Enum):
     channels_last_3d = (-5, -3, -2, -1, -4)
 
     def __repr__(self) -> str:
-        return f"fluvial.{self.name}"
+        return f"{naming.library}.{self.name}"
 
     __str__ = __repr__
 
