@@ -39,9 +39,8 @@ def main():
     theirs, ours = (json.loads(subprocess.run(x, capture_output=True, check=True).stdout) for x in commands)
     for mode in MODES:
         for call, a, b in zip(("first", "later"), theirs[mode], ours[mode]):
-            print(
-                f"{mode:9}{call} call: PyTorch {TOKENS / a:5.1f}, fluvial {TOKENS / b:5.1f} tokens a second, {a / b:.2f}x"
-            )
+            rates = f"PyTorch {TOKENS / a:5.1f}, fluvial {TOKENS / b:5.1f} tokens a second"
+            print(f"{mode:9}{call} call: {rates}, {a / b:.2f}x")
 
 
 if __name__ == "__main__":
