@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import torch
 from PIL import Image
 
@@ -85,6 +86,8 @@ def test_padding_is_numpys(mode):
         (T.RandomResizedCrop(7), 1),
         (T.Resize(5), 1),
         (T.Grayscale(3), 1),
+        (T.RandomGrayscale(1), 1),
+        (T.GaussianBlur((5, 3), (1, 2)), 0),
         (T.ColorJitter(brightness=0.8), 1),
         (T.ColorJitter(contrast=0.8), 1),
         (T.ColorJitter(saturation=0.8), 2),
@@ -99,6 +102,14 @@ def test_tensors_photos_and_batches_agree(transform, tolerance):
         results.append(transform(image))
     assert results[1] != PHOTO and distance(results[0], results[1]) <= tolerance
     assert_close(results[2][1], results[0])
+
+
+def test_blurring_is_scipys():
+    expected = scipy.ndimage.gaussian_filter(BYTES.float().numpy(), (0, 0.7, 2), mode="mirror", radius=(0, 1, 3))
+    assert_close(F.gaussian_blur(BYTES.float(), (7, 3), (2, 0.7)), flow.tensor(expected), atol=1e-3, rtol=0)
+    for size, sigma in (4, 1.0), (3, 0.0), (3, (1, 2, 3)):
+        with pytest.raises(ValueError, match="gaussian_blur"):
+            F.gaussian_blur(BYTES, size, sigma)
 
 
 def test_a_matrix_is_a_grey_image():

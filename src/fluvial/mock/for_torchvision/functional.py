@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -45,20 +44,8 @@ def grayscale_to_rgb(inpt: Any) -> Any:
     return inpt.repeat_interleave(3, -3) if inpt.shape[-3] == 1 else inpt
 
 
-def gaussian_blur(inpt: Tensor, kernel_size: Any, sigma: Any = None) -> Tensor:
-    """Sizes and sigmas are (x, y). The borders are reflected."""
-    sizes, sigmas = (
-        [*given, *given][:2] if isinstance(given, Sequence) else [given] * 2 for given in (kernel_size, sigma)
-    )
-    if any(size < 1 or size % 2 == 0 for size in sizes) or any(x is not None and x <= 0 for x in sigmas):
-        raise ValueError(f"gaussian_blur: expected odd sizes and positive sigmas, but got {kernel_size} and {sigma}.")
-    planes = inpt.reshape(-1, 1, *inpt.shape[-2:]).to(flow.result_type(inpt, 1.0))
-    planes = flow.nn.functional.pad(planes, [size // 2 for size in sizes for _ in range(2)], "reflect")
-    for size, spread, shape in zip(sizes, sigmas, [(1, 1, 1, -1), (1, 1, -1, 1)]):
-        distances = planes.new_tensor(range(size)) - size // 2
-        weights = (-(distances / (spread or 0.15 * size + 0.35)).square() / 2).softmax(0)
-        planes = flow.nn.functional.conv2d(planes, weights.view(shape))
-    return (planes if inpt.is_floating_point() else planes.round()).to(inpt.dtype).view(inpt.shape)
+def gaussian_blur(inpt: Any, kernel_size: Any, sigma: Any = None) -> Any:
+    return F.gaussian_blur(inpt, kernel_size, sigma)
 
 
 add("torchvision.transforms.v2.functional", **{name: getattr(F, name) for name in dir(F) if not name.startswith("_")})

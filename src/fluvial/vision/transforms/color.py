@@ -9,8 +9,8 @@ from typing import Any
 
 import fluvial as flow
 from fluvial.vision.transforms import functional as F
-from fluvial.vision.transforms.base import Transform, interval, uniform
-from fluvial.vision.transforms.images import Picture
+from fluvial.vision.transforms.base import Transform, interval, probability, uniform
+from fluvial.vision.transforms.images import Picture, dimensions
 
 _ADJUSTMENTS = F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue
 
@@ -30,6 +30,22 @@ class Grayscale(Transform):
 
     def forward(self, img: Picture) -> Picture:
         return F.rgb_to_grayscale(img, self.num_output_channels)
+
+
+class RandomGrayscale(Transform):
+    """With probability `p`, the luma in as many channels as the image has.
+
+    >>> RandomGrayscale(1)(flow.tensor([0.0, 1.0, 0.0]).view(3, 1, 1)).flatten()
+    tensor([0.5870, 0.5870, 0.5870])
+    """
+
+    def __init__(self, p: float = 0.1) -> None:
+        super().__init__()
+        self.p = probability("RandomGrayscale", p)
+
+    def forward(self, img: Picture) -> Picture:
+        channels, *_ = dimensions("RandomGrayscale", img)
+        return F.rgb_to_grayscale(img, channels) if uniform() < self.p else img
 
 
 def _factors(name: str, amount: Any) -> Range:

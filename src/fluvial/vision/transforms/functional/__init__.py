@@ -1,6 +1,7 @@
 """Transforms as functions, which draw no random numbers."""
 
 from fluvial.core.namespaces import publish as _publish
+from fluvial.vision.transforms.functional.blurring import gaussian_blur
 from fluvial.vision.transforms.functional.color import (
     adjust_brightness,
     adjust_contrast,
