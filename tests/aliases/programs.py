@@ -235,6 +235,23 @@ def timm_models():
 
 
 @program
+def optimizers_and_transforms_of_timm():
+    import timm.data
+    import timm.optim
+
+    results = {"photo": timm.data.create_transform(32, interpolation="bicubic")(photo())}
+    augment = timm.data.create_transform(32, True, auto_augment="rand-m9", grayscale_prob=1, gaussian_blur_prob=1)
+    results["augmented"] = list(augment(photo()).shape)
+    for name in "lamb", "adan", "lion", "cadamw":
+        weight = torch.nn.Parameter(noise(6, 5))
+        optimizer = timm.optim.create_optimizer_v2([weight], name, lr=0.05, weight_decay=0.1)
+        for _ in range(3):
+            optimizer.zero_grad(), (weight @ noise(5, 4)).sin().sum().backward(), optimizer.step()
+        results[name] = weight
+    return results
+
+
+@program
 def pretrained_timm():
     import timm
 

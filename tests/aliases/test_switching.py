@@ -1,5 +1,6 @@
 """Turning the aliases on and off, and the answers of the parts that only they have."""
 
+import struct
 import subprocess
 import sys
 import textwrap
@@ -36,10 +37,12 @@ def test_the_real_package_and_the_alias_alternate(tmp_path):
     with flow.mock_torch.enable(extra_dict={"arrays": "numpy"}):
         sides()
         import arrays.linalg
+        alias = [torch]
         with flow.mock_torch.disable():
             sides()
         sides()
     sides()
+    assert alias[0].fft is flow.fft
     assert torch.ones(1).item() == 1 and os.environ.get("PYTHONPATH") == path and "arrays" not in sys.modules
     """
     assert (
@@ -78,7 +81,7 @@ def test_workers_and_subprocesses_inherit_it(prefix, first, tmp_path):
 
 def test_it_answers_truthfully_and_leaves_fluvial_as_it_was(tmp_path):
     source = f"""
-    import importlib.util, pytest, torch, fluvial as flow
+    import importlib.util, sys, pytest, torch, fluvial as flow
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils import _pytree as pytree
 
@@ -87,6 +90,7 @@ def test_it_answers_truthfully_and_leaves_fluvial_as_it_was(tmp_path):
     assert not hasattr(torch, "primitives") and importlib.util.find_spec("torch.core") is None
     assert not hasattr(flow.nn, "attention") and not hasattr(flow, "fx") and not hasattr(torch.ops.aten, "add")
     assert torch.jit.script(abs) is torch.compiler.disable(recursive=False)(abs) is abs
+    assert torch.compile(layer := torch.nn.ReLU())._orig_mod is layer
     assert not isinstance(torch.ones(1), torch.fx.Proxy | torch.distributed.tensor.DTensor)
     for call in torch.fx.symbolic_trace, torch.jit.save, torch.distributed.fsdp.FullyShardedDataParallel:
         with pytest.raises(NotImplementedError, match=call.__name__):
@@ -100,6 +104,8 @@ def test_it_answers_truthfully_and_leaves_fluvial_as_it_was(tmp_path):
 
     torch.linspace, torch.nn.init.kaiming_uniform_ = None, lambda weight, **options: weight.detach().fill_(7)
     assert flow.linspace is not None and torch.nn.Linear(1, 1).weight.item() == 7
+    sys.modules["torch.nn.init"].constant_ = lambda weight, value: weight.detach().fill_(8)
+    assert torch.nn.PReLU().weight.item() == 8
     assert pytree.tree_map(max, {{"a": [1, (2,)]}}, {{"a": [3, (0,)]}}) == {{"a": [3, (2,)]}}
     torch.save({{"x": torch.ones(2)}}, {str(tmp_path / "any.name")!r})
     """
@@ -132,6 +138,76 @@ def test_helpers_compute_what_pytorchs_do(tmp_path):
     print([result.tolist() for result in results], x.dtype, x.shape, x.type(), torch.finfo(torch.float8_e4m3fn).max)
     """
     assert aliased(tmp_path, source) == run(tmp_path, source)
+
+
+def test_an_associative_scan_is_the_loop(tmp_path):
+    source = """
+    import itertools, torch
+    from torch._higher_order_ops.associative_scan import associative_scan
+
+    def affine(first, then):
+        return first[0] * then[0], then[0] * first[1] + then[1]
+
+    for length, step in (1, 1), (2, -1), (7, 1), (12, -1):
+        x = torch.arange(2.0 * length).view(2, length) % 5 - 1.5
+        states = list(itertools.accumulate(list(zip(x.sign().t(), x.t()))[::step], affine))[::step]
+        expected = tuple(torch.stack(part, 1) for part in zip(*states))
+        torch.testing.assert_close(associative_scan(affine, (x.sign(), x), 1, reverse=step < 0), expected)
+    """
+    aliased(tmp_path, source)
+
+
+def test_trees_and_private_helpers_are_pytorchs(tmp_path):
+    source = """
+    import collections, pytest, torch
+    from torch.autograd.profiler import record_function
+    from torch.distributions.categorical import Categorical
+    from torch.nn.common_types import _size_2_t
+    from torch.nn.parallel.distributed import DistributedDataParallel
+    from torch.nn.utils.clip_grad import clip_grad_norm_
+    from torch.optim.adamw import AdamW
+    from torch.utils._pytree import tree_map
+    from torch.utils.data._utils.collate import default_collate
+
+    x = torch.tensor([1.0, -2])
+    print(tree_map(lambda *xs: xs, collections.defaultdict(list, a=1, b=[2]), {"b": [[3]], "a": 4}))
+    with pytest.raises(ValueError):
+        tree_map(max, {"a": 1}, {"b": 1})
+    torch.set_deterministic_debug_mode("warn")
+    print(torch.get_deterministic_debug_mode(), torch._C._nn._parse_to("cpu", torch.half, True), torch.torch is torch)
+    print(torch.amp.autocast_mode._cast((x, x.long()), "cpu", torch.bfloat16))
+    groups = AdamW._group_tensors_by_device_and_dtype([[x, x.double(), -x], []], with_indices=True)
+    print(sorted((str(key[1]), [len(each) for each in lists], places) for key, (lists, places) in groups.items()))
+
+    @torch.library.custom_op("mine::power", mutates_args=())
+    def power(x: torch.Tensor, *, by: int) -> torch.Tensor:
+        return torch.from_numpy(x.numpy() ** by)
+
+    with pytest.raises(RuntimeError, match="register_autograd"):
+        (power(x.requires_grad_(), by=2) + x).sum().backward()
+
+    def setup_context(ctx, inputs, keyword_only_inputs, output):
+        ctx.slope = keyword_only_inputs["by"] * output / inputs[0]
+
+    power.register_autograd(lambda ctx, grad: grad * ctx.slope, setup_context=setup_context)
+    print(torch.autograd.grad(power(x, by=3).sum(), x)[0].tolist())
+    """
+    assert aliased(tmp_path, source) == run(tmp_path, source)
+
+
+def test_tensorboard_takes_tensors(tmp_path):
+    source = f"""
+    import torch
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(log_dir={str(tmp_path / "log")!r}) as writer:
+        writer.add_scalar("loss", torch.tensor(1.2345, requires_grad=True), 3)
+        writer.add_histogram("weights", torch.ones(4).bfloat16())
+        writer.add_image("photo", torch.rand(3, 4, 5))
+    """
+    aliased(tmp_path, source)
+    (log,) = (tmp_path / "log").iterdir()
+    assert all(part in log.read_bytes() for part in (b"loss\x15" + struct.pack("<f", 1.2345), b"weights", b"PNG"))
 
 
 def test_the_hub_checks_a_download(tmp_path):

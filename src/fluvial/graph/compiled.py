@@ -65,6 +65,11 @@ class CompiledModule(Module):
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
 
+    @property
+    def _orig_mod(self) -> Module:
+        """PyTorch's name for the original, by which programs unwrap it before they save it."""
+        return self._original
+
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledModule, (self._original, self._compiler)
 

@@ -56,13 +56,19 @@ class Facade(ModuleType):
         if name in ADDITIONS[self.__name__]:
             value = ADDITIONS[self.__name__][name]
         elif path in ADDITIONS or path in REDIRECTS:
-            value = importlib.import_module(path)
+            value = self._submodule(path)
         else:
             value = self if name.startswith("__") else getattr(base, name, self)
             if value is self or (isinstance(value, ModuleType) and _base_of(path) is None):
                 raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}: fluvial does not have it.")
+            if isinstance(value, ModuleType):
+                value = self._submodule(path)
         setattr(self, name, value)
         return value
+
+    def _submodule(self, path: str) -> ModuleType:
+        """Libraries patch what they find in `sys.modules`, so it goes there, unless the alias has been turned off."""
+        return importlib.import_module(path) if sys.modules.get(self.__name__) is self else finder.module_for(path)
 
     def __dir__(self) -> list[str]:
         base = _base_of(self.__name__)
@@ -93,7 +99,8 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         elif fullname in ADDITIONS:
             return ModuleSpec(fullname, self, origin=os.path.join(SITE, f"{root}.py"), is_package=True)
         else:
-            real = getattr(_base_of(fullname), "__spec__", None)
+            base = _base_of(fullname)
+            real = None if base is None else base.__spec__ or ModuleSpec(base.__name__, None)  # it may have no file
         if real is None:
             return None
         return ModuleSpec(fullname, self, origin=real.origin, is_package=real.submodule_search_locations is not None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from fluvial.core import trees
@@ -159,6 +159,22 @@ class Optimizer(Hooked):
         for option, default in self.defaults.items():
             param_group.setdefault(option, default)
         self.param_groups.append(param_group)
+
+    @staticmethod
+    def _group_tensors_by_device_and_dtype(
+        tensorlistlist: Sequence[Sequence[Any]], with_indices: bool = False
+    ) -> dict[Any, tuple[list[list[Any]], list[int]]]:
+        """For subclasses written for PyTorch: the lists, split by the device and dtype of the first one's tensors."""
+        places = defaultdict(list)
+        for index, tensor in enumerate(tensorlistlist[0]):
+            places[tensor.device, tensor.dtype].append(index)
+        return {
+            key: (
+                [[tensors[i] for i in indices] if tensors else [] for tensors in tensorlistlist],
+                indices if with_indices else [],
+            )
+            for key, indices in places.items()
+        }
 
     def _all_parameters(self) -> list[Tensor]:
         return [param for group in self.param_groups for param in group["params"]]

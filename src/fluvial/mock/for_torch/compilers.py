@@ -95,7 +95,8 @@ answer("torch.compiler", is_dynamo_compiling=False, is_exporting=False, cudagrap
 answer("torch._dynamo", graph_break=None, mark_dynamic=None, mark_static=None, mark_static_address=None)
 # Settings may be assigned to these. They tune compilers that never run.
 add("torch._dynamo.config", cache_size_limit=8, recompile_limit=8, suppress_errors=False, capture_scalar_outputs=False)
-add("torch._inductor.config")
+add("torch._dynamo.config", optimize_ddp=True, verbose=False)
+add("torch._inductor.config", triton=types.SimpleNamespace())
 add("torch._dynamo._trace_wrapped_higher_order_op", TransformGetItemToIndex)
 # A module that fluvial has compiled keeps its original's names, so there is nothing for libraries to unwrap.
 for _module in "torch._dynamo", "torch._dynamo.eval_frame":

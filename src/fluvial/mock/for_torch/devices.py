@@ -44,7 +44,10 @@ for _library in "cudnn", "mkl", "mkldnn", "mps", "openmp":
 add("torch.backends", fp32_precision="ieee")
 add("torch.backends.cudnn", enabled=False, benchmark=False, deterministic=True, allow_tf32=False)
 add("torch.backends.cudnn", flags=changing_no_result, version=lambda: None)
+add("torch.backends.cudnn", **{op: types.SimpleNamespace(fp32_precision="ieee") for op in ("conv", "rnn")})
 add("torch.backends.mkldnn", enabled=False, flags=changing_no_result)
 add("torch.backends.cuda", matmul=types.SimpleNamespace(allow_tf32=False), sdp_kernel=changing_no_result)
 add("torch.backends.cuda", is_built=cuda.is_available)
+for _kernel in "cudnn", "flash", "math", "mem_efficient":
+    answer("torch.backends.cuda", **{f"enable_{_kernel}_sdp": None})
 add("torch.backends.opt_einsum", enabled=True, strategy="auto", is_available=lambda: True)

@@ -82,3 +82,4 @@ def spawn(
 
 
 add("torch.multiprocessing", spawn)
+answer("torch.multiprocessing", set_sharing_strategy=None)  # it only chooses how workers hand over their memory

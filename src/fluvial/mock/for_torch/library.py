@@ -8,26 +8,45 @@ from collections.abc import Callable
 from typing import Any
 
 import fluvial as flow
+from fluvial.mock.for_torch.pytree import tree_leaves
 from fluvial.mock.registry import add, refuse
 
 _ops: dict[str, CustomOpDef] = {}
 
 
+class _Underived(flow.autograd.Function):
+    """A kernel may leave the tape, as through NumPy. Its gradient would then be missing without a word."""
+
+    @staticmethod
+    def forward(ctx: Any, name: str, run: Callable[[], Any], *tracked: flow.Tensor) -> Any:
+        ctx.op_name = name
+        return run()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        raise RuntimeError(f"{ctx.op_name} has no derivative. Give it one with `register_autograd`.")
+
+
 class CustomOpDef:
-    def __init__(self, name: str, function: Callable[..., Any], device_types: Any) -> None:
+    def __init__(self, name: str, function: Callable[..., Any], device_types: Any, mutates: bool) -> None:
         functools.update_wrapper(self, function)
         self._name, self._signature = name, inspect.signature(function)
         self._kernels: dict[str | None, Callable[..., Any]] = {}
-        self._derivative: type[flow.autograd.Function] | None = None
-        self.default = self
+        self._derivative: Callable[[dict[str, Any]], Any] | None = None
+        self.default, self._mutates = self, mutates
         self.register_kernel(device_types, function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._derivative is None:
+        tracked = [x for x in tree_leaves((args, kwargs)) if isinstance(x, flow.Tensor) and x.requires_grad]
+        if not (tracked and flow.is_grad_enabled()) or (self._mutates and self._derivative is None):
             return self._run(*args, **kwargs)
+        if self._derivative is None:
+            return _Underived.apply(self._name, functools.partial(self._run, *args, **kwargs), *tracked)
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return self._derivative.apply(*bound.args, **bound.kwargs)
+        if sum(isinstance(x, flow.Tensor) and x.requires_grad for x in bound.args) != len(tracked):
+            raise NotImplementedError(f"{self._name}: gradients do not reach tensors in lists. Pass them one by one.")
+        return self._derivative(bound.kwargs).apply(*bound.args)
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         device = next((arg.device.type for arg in (*args, *kwargs.values()) if isinstance(arg, flow.Tensor)), "cpu")
@@ -45,18 +64,30 @@ class CustomOpDef:
         return self.register_kernel("meta", fn)
 
     def register_autograd(self, backward: Callable[..., Any], *, setup_context: Any = None) -> None:
-        methods = {"forward": self._run, "backward": backward, "setup_context": setup_context or (lambda *args: None)}
-        members = {name: staticmethod(method) for name, method in methods.items()}
-        self._derivative = type(self._name, (flow.autograd.Function,), members)
+        def derivative(keywords: dict[str, Any]) -> Any:
+            def setup(ctx: Any, inputs: Any, output: Any) -> None:
+                if setup_context is not None:
+                    setup_context(
+                        ctx=ctx, inputs=inputs, output=output, **{"keyword_only_inputs": keywords} if keywords else {}
+                    )
+
+            methods = {
+                "forward": lambda *args: self._run(*args, **keywords),
+                "backward": backward,
+                "setup_context": setup,
+            }
+            return type(self._name, (flow.autograd.Function,), {name: staticmethod(f) for name, f in methods.items()})
+
+        self._derivative = derivative
 
 
 def custom_op(
     name: str, fn: Any = None, /, *, mutates_args: Any, device_types: Any = None, schema: Any = None, tags: Any = None
 ) -> Any:
-    """`mutates_args`, `schema` and `tags` describe the function to a tracer. Fluvial sees what it does."""
+    """`schema` and `tags` describe the function to a tracer. Fluvial sees what it does."""
     if fn is None:
         return functools.partial(custom_op, name, mutates_args=mutates_args, device_types=device_types)
-    _ops[name] = CustomOpDef(name, fn, device_types)
+    _ops[name] = CustomOpDef(name, fn, device_types, bool(mutates_args))
     return _ops[name]
 
 

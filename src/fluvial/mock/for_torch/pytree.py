@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from fluvial.mock.registry import add
 
 IsLeaf = Callable[[Any], bool] | None
+_DICTIONARIES = dict, OrderedDict, defaultdict
 
 
 class NodeDef(NamedTuple):
@@ -60,6 +61,10 @@ SUPPORTED_NODES: dict[Any, NodeDef] = {
     NamedTuple: NodeDef(lambda node: (list(node), type(node)), lambda values, kind: kind(*values)),
     dict: NodeDef(_dict_flatten, _dict_unflatten),
     OrderedDict: NodeDef(_dict_flatten, lambda values, keys: OrderedDict(zip(keys, values))),
+    defaultdict: NodeDef(
+        lambda node: (list(node.values()), [node.default_factory, list(node)]),
+        lambda values, context: defaultdict(context[0], zip(context[1], values)),
+    ),
 }
 
 
@@ -67,9 +72,13 @@ def register_pytree_node(cls: type, flatten_fn: Any, unflatten_fn: Any, **for_ex
     SUPPORTED_NODES[cls] = NodeDef(flatten_fn, unflatten_fn)
 
 
-def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
+def _kind_of(tree: Any) -> Any:
     is_named = isinstance(tree, tuple) and hasattr(tree, "_fields") and type(tree) not in SUPPORTED_NODES
-    kind = NamedTuple if is_named else type(tree)
+    return NamedTuple if is_named else type(tree)
+
+
+def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
+    kind = _kind_of(tree)
     if kind not in SUPPORTED_NODES or (is_leaf is not None and is_leaf(tree)):
         return [tree], TreeSpec(None, None, [])
     children, context = SUPPORTED_NODES[kind].flatten_fn(tree)
@@ -95,11 +104,25 @@ def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
     return tree_flatten(tree, is_leaf)[0]
 
 
+def _parts_at_leaves(spec: TreeSpec, tree: Any) -> list[Any]:
+    """What `tree` has where `spec` has leaves. Dictionaries are matched by their keys, in any order."""
+    if spec.type is None:
+        return [tree]
+    children = None
+    if spec.type in _DICTIONARIES and type(tree) in _DICTIONARIES:
+        keys = spec.context[1] if spec.type is defaultdict else spec.context
+        children = [tree[key] for key in keys] if tree.keys() == set(keys) else None
+    elif _kind_of(tree) is spec.type:
+        found, context = SUPPORTED_NODES[spec.type].flatten_fn(tree)
+        children = found if context == spec.context else None
+    if children is None or len(children) != len(spec.children_specs):
+        raise ValueError(f"tree_map: a {type(tree).__name__} does not have the structure of the first tree.")
+    return [part for pair in zip(spec.children_specs, children) for part in _parts_at_leaves(*pair)]
+
+
 def tree_map(func: Callable[..., Any], tree: Any, *rests: Any, is_leaf: IsLeaf = None) -> Any:
-    columns, specs = zip(*(tree_flatten(each, is_leaf) for each in (tree, *rests)))
-    if any(spec != specs[0] for spec in specs[1:]):
-        raise ValueError("tree_map: the trees must have the same structure.")
-    return tree_unflatten(map(func, *columns), specs[0])
+    leaves, spec = tree_flatten(tree, is_leaf)
+    return tree_unflatten(map(func, leaves, *(_parts_at_leaves(spec, rest) for rest in rests)), spec)
 
 
 def tree_map_only(kinds: Any, /, func: Callable[[Any], Any], tree: Any, is_leaf: IsLeaf = None) -> Any:

@@ -11,8 +11,11 @@ import ml_dtypes
 import fluvial as flow
 from fluvial import Tensor, cuda
 from fluvial.autograd.attributes import RemovableHandle
+from fluvial.core.autocasting import converted
 from fluvial.core.errors import Unsupported
-from fluvial.mock.registry import add, answer, refuse
+from fluvial.mock.registry import REDIRECTS, add, answer, refuse
+from fluvial.nn.modules.loading import IncompatibleKeys
+from fluvial.primitives.methods.conversion import parse_destination
 
 _LACKING = "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2 complex32 chalf"
 _DTYPES = {name: Unsupported(name, "there is no such dtype. Use a wider one.") for name in _LACKING.split()}
@@ -86,6 +89,29 @@ def _activation(activation: str) -> Callable[[Tensor], Tensor]:
     return getattr(flow.nn.functional, activation)
 
 
+def _parse_to(
+    *args: Any, device: Any = None, dtype: Any = None, non_blocking: bool = False, memory_format: Any = None
+) -> tuple[Any, ...]:
+    device, dtype, flags = parse_destination(args, device, dtype)
+    return device, dtype, non_blocking or any(flags[:1]), memory_format
+
+
+def get_deterministic_debug_mode() -> int:
+    return flow.are_deterministic_algorithms_enabled() * (2 - flow.is_deterministic_algorithms_warn_only_enabled())
+
+
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    if (level := {"default": 0, "warn": 1, "error": 2}.get(str(debug_mode), debug_mode)) not in (0, 1, 2):
+        raise RuntimeError(f"set_deterministic_debug_mode: expected default, warn or error, but got {debug_mode!r}.")
+    flow.use_deterministic_algorithms(level != 0, warn_only=level == 1)
+
+
+REDIRECTS["torch.torch"] = "torch"
+REDIRECTS["torch.utils.tensorboard"] = "fluvial.mock.for_torch.tensorboard"
+add("torch", get_deterministic_debug_mode, set_deterministic_debug_mode)
+answer("torch", set_flush_denormal=False)  # PyTorch's answer where it cannot
+add("torch._C._nn", _parse_to)
+add("torch.nn.modules.module", _IncompatibleKeys=IncompatibleKeys)
 add("torch", _assert, _assert_async, _check_tensor_all_with, _check_with, _softmax_backward_data, save)
 add(
     "torch",
@@ -108,6 +134,10 @@ refuse("torch._C", "there is no TorchScript.", "Graph Value")
 add("torch.utils.hooks", RemovableHandle)
 add("torch.nn.modules.transformer", _get_activation_fn=_activation)
 add("torch.optim.optimizer", _use_grad_for_differentiable)
-answer("torch.optim.optimizer", _default_to_fused_or_foreach=(False, False))
+answer("torch.optim.optimizer", _default_to_fused_or_foreach=(False, False), _get_capturable_supported_devices=())
 add("torch.amp.grad_scaler", flow.amp.GradScaler)
-add("torch.amp.autocast_mode", flow.autocast)
+add(
+    "torch.amp.autocast_mode",
+    flow.autocast,
+    _cast=lambda value, device_type, dtype: converted(value, {device_type: dtype}),
+)

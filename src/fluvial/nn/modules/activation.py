@@ -5,8 +5,8 @@ from __future__ import annotations
 from fluvial.core.tensor import Tensor
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.nn import functional as F
+from fluvial.nn import init as initializers
 from fluvial.nn.functional.layers import FailedAssertion
-from fluvial.nn.init import constant_
 from fluvial.nn.modules.attention import MultiheadAttention as MultiheadAttention  # PyTorch has it here
 from fluvial.nn.modules.linear import Where, add_parameters
 from fluvial.nn.modules.module import Module
@@ -373,7 +373,7 @@ class PReLU(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        constant_(self.weight, self.init)
+        initializers.constant_(self.weight, self.init)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.prelu(input, self.weight)
