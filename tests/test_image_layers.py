@@ -67,7 +67,8 @@ def agree(name, sample, dtype="float32", with_gradients=True):
 def test_layers(name, shape, settings):
     ours, theirs = twins(lambda nn: getattr(nn, name)(*settings.args, **settings.kwargs))
     assert repr(ours) == repr(theirs)
-    assert list(inspect.signature(type(ours)).parameters) == list(inspect.signature(type(theirs)).parameters)
+    oneflows = ["h_upscale_factor", "w_upscale_factor"] * (name == "PixelShuffle")
+    assert [*inspect.signature(type(ours)).parameters] == [*inspect.signature(type(theirs)).parameters, *oneflows]
     for seed, training in enumerate([True, False]):
         check_call(ours.train(training), theirs.train(training), normal(*shape, seed=seed))
 

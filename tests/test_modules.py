@@ -210,7 +210,8 @@ def test_signatures_are_pytorchs():
         return [(p.name, getattr(p.default, "__name__", p.default), p.kind) for p in parameters]
 
     for name, layer in vars(nn.modules).items():
-        if isinstance(layer, type) and layer.__init__ is not nn.Module.__init__:
+        # PixelShuffle also takes OneFlow's two factors. The tests of image layers check its signature.
+        if isinstance(layer, type) and layer.__init__ is not nn.Module.__init__ and name != "PixelShuffle":
             assert described(layer.__init__) == described(getattr(torch.nn, name).__init__), name
     for name in nn.init.__all__:
         assert described(getattr(nn.init, name)) == described(getattr(torch.nn.init, name)), name

@@ -73,11 +73,23 @@ def compat_conv2d(input, filters, stride, padding, data_format="NCHW", gap=1, gr
     return F.conv2d(padded, filters, None, stride, 0, gap, groups)
 
 
+def like_a_convolution(reference):
+    """Under autocast it gives 16 bits, as PyTorch's convolutions do."""
+
+    def converted(*args, **kwargs):
+        result = reference(*args, **kwargs)
+        return result.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else result
+
+    return converted
+
+
+@like_a_convolution
 def conv2d_transpose(value, filters, shape, *settings):
     zeros = torch.zeros(shape, dtype=value.dtype)
     return torch.func.vjp(lambda input: compat_conv2d(input, filters, *settings), zeros)[1](value)[0]
 
 
+@like_a_convolution
 def deform_conv2d(input, offset, weight, bias=None, stride=1, padding=0, dilation=1, mask=None):
     """Bilinear weights are tents around each pixel."""
     (_, channels, height, width), (outputs, grouped, *size), places = input.shape, weight.shape, offset.shape[2:]
