@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from fluvial import autograd, compiler, func, linalg, nn, optim, overrides, utils
+from fluvial import autograd, backends, compiler, func, linalg, nn, optim, overrides, utils
 from fluvial import oneflow_names as _oneflow_names
 from fluvial import twins as _twins
 from fluvial import unsupported as _unsupported
@@ -61,8 +61,8 @@ legacy_contiguous_format = contiguous_format
 newaxis = None
 globals().update(_twins.NAMES)
 
-_NAMESPACES = """amp autograd comm compiler cuda distributed distributions env extras fft func linalg mock_torch models
-    multiprocessing nn optim overrides parallel profiler random sbp serialization signal special testing trainer utils
-    vision"""
+_NAMESPACES = """amp autograd backends comm compiler cuda distributed distributions env extras fft func linalg
+    mock_torch models multiprocessing nn optim overrides parallel profiler random sbp serialization signal special
+    testing trainer utils vision"""
 _publish(globals(), *_NAMESPACES.split())
 globals().update(_unsupported.NAMES)  # after `__all__` has been made, which they are no part of

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from fluvial.amp.casting import is_present
 from fluvial.core.generator import default_generator
 from fluvial.core.state import forbid_replay
 from fluvial.distributed.randomness import bookmark
@@ -16,14 +17,14 @@ __all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "
 
 @contextlib.contextmanager
 def fork_rng(devices: Iterable[Any] | None = None, enabled: bool = True, device_type: str = "cuda") -> Iterator[None]:
-    """Put the generator back afterwards, so that draws inside do not change those that follow.
+    """Put the generator back afterwards, so that draws inside do not change those that follow. All devices share it.
 
     >>> with fork_rng():
     ...     inside = flow.rand(1)
     >>> flow.rand(1) == inside
     tensor([True])
     """
-    if enabled and device_type != "cpu" and list(devices or ()):
+    if enabled and list(devices or ()) and not is_present(device_type):
         raise RuntimeError(f"fork_rng: there are no {device_type} devices. Leave `devices` out.")
     forbid_replay()
     with contextlib.ExitStack() as stack:

@@ -103,7 +103,9 @@ def _value_mismatch(a: Tensor, b: Tensor, rtol: float | None, atol: float | None
         return None
     if rtol is None or atol is None:
         rtol, atol = (max(table.get(a.dtype, 0), table.get(b.dtype, 0)) for table in (_RELATIVE, _ABSOLUTE))
-    mine, theirs = (x.float().numpy() if x.dtype in (flow.float16, flow.bfloat16) else x.numpy() for x in (a, b))
+    mine, theirs = (
+        x.float().numpy(force=True) if x.dtype in (flow.float16, flow.bfloat16) else x.numpy(force=True) for x in (a, b)
+    )
     wide = np.result_type(mine, theirs, np.float64)
     with np.errstate(all="ignore"):
         difference, magnitude = np.abs(mine.astype(wide) - theirs), np.abs(theirs.astype(wide))

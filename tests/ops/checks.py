@@ -119,13 +119,13 @@ def gradients(library, results, tensors, order=1, batch=()):
             drawn = library.from_numpy(np.asarray(rng.standard_normal((*batch, *result.shape))))
             if result.requires_grad:
                 outputs.append(result)
-                directions.append((drawn * (1 + 0.5j) if result.is_complex() else drawn).to(result.dtype))
+                directions.append((drawn * (1 + 0.5j) if result.is_complex() else drawn).to(result))
         found = [None] * len(tracked)
         if outputs and tracked:
             grad = functools.partial(library.autograd.grad, allow_unused=True, is_grads_batched=bool(batch))
             found = grad(outputs, tracked, directions, create_graph=remaining > 0)
         results = [
-            library.zeros((*batch, *tensor.shape), dtype=tensor.dtype) if gradient is None else gradient
+            library.zeros((*batch, *tensor.shape)).to(tensor) if gradient is None else gradient
             for gradient, tensor in zip(found, tracked)
         ]
     return results

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar, cast
 
+from fluvial.backends.cuda.runtime import device_count
 from fluvial.core.autocasting import converted
 from fluvial.core.state import state
 from fluvial.ir import dtypes
@@ -14,6 +16,19 @@ from fluvial.ir.dtypes import dtype as DType
 
 F = TypeVar("F", bound=Callable[..., Any])
 _DEFAULT_DTYPES = {"cpu": dtypes.bfloat16, **dict.fromkeys(("cuda", "mps", "xpu"), dtypes.float16)}
+
+
+def is_present(device_type: str) -> bool:
+    return device_type == "cpu" or (device_type == "cuda" and device_count() > 0)
+
+
+@contextlib.contextmanager
+def autocast_everywhere(dtype: DType | None) -> Iterator[None]:
+    """On every type of device that there is. Without a `dtype` it does nothing."""
+    with contextlib.ExitStack() as stack:
+        for kind in filter(is_present, _DEFAULT_DTYPES) if dtype else ():
+            stack.enter_context(autocast(kind, dtype))
+        yield
 
 
 def is_autocast_available(device_type: str) -> bool:
@@ -68,7 +83,7 @@ class autocast:
         cache_enabled: bool | None = None,  # it allows a cache of converted weights, and changes no result
     ) -> None:
         self.device, self.fast_dtype = _checked(device_type, "autocast"), dtype or get_autocast_dtype(device_type)
-        if enabled and (device_type != "cpu" or self.fast_dtype not in _DEFAULT_DTYPES.values()):
+        if enabled and not (is_present(device_type) and self.fast_dtype in _DEFAULT_DTYPES.values()):
             warnings.warn(f"autocast is off, since it cannot use {self.fast_dtype} on {device_type}.", stacklevel=2)
             enabled = False
         self._enabled = enabled

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fluvial.amp.casting import is_present
 from fluvial.autograd import no_grad
 from fluvial.core.device import device as Device
 from fluvial.core.host import run_time_input
@@ -49,7 +50,7 @@ class GradScaler:
                 f" {init_scale}, {growth_factor} and {backoff_factor}."
             )
         # A graph uses the scaler whatever its device, since OneFlow's has none.
-        self._is_wanted, self._enabled = enabled, enabled and Device(device).type != "cuda"
+        self._is_wanted, self._enabled = enabled, enabled and is_present(Device(device).type)
         self._scale, self._growth_tracker = float(init_scale), 0
         self._growth_factor, self._backoff_factor = growth_factor, backoff_factor
         self._growth_interval = growth_interval

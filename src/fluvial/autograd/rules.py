@@ -53,7 +53,7 @@ class Rules:
         self.conjugates = primitive.is_holomorphic and any(meta.dtype.is_complex for meta in call.results)
         self.hands_on = primitive is add and all(meta is call.result for meta in call.operands if not meta.is_number)
         # A view's rule is mostly a view itself, so there is nothing to fuse.
-        self.programs = PlanCache(16) if call.on_cpu and not primitive.is_view else None
+        self.programs = PlanCache(16) if call.has_values and not primitive.is_view else None
 
     def evaluate(self, grad: Any, saved: Sequence[Tensor], needs: int) -> Gradients:
         """One gradient, or None, for each of `differentiable`, of which `needs` has a bit for those wanted."""
@@ -98,4 +98,6 @@ class Rules:
     def _fitted(self, grad: Tensor, meta: Meta) -> Tensor:
         """Undo the call's broadcasting and promotion."""
         grad = sum_to(conjugate(grad) if self.conjugates else grad, meta.shape)
+        if grad._meta.device is not meta.device and grad.is_cuda:  # the operand was one of the CPU's 0-d tensors
+            grad = grad.to(meta.device)
         return grad if grad._meta.dtype is meta.dtype else copy_of(grad, meta.dtype)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluvial.core import trees
-from fluvial.core.device import CPU
+from fluvial.core.device import META
 from fluvial.core.dispatch import refresh
 from fluvial.core.meta import Size
 from fluvial.core.tensor import Tensor
@@ -28,7 +28,7 @@ def add_signature(args: Sequence[Any], key: list[Any], tensors: list[Tensor]) ->
             key += arg._meta, node and node.is_leaf
             tensors.append(arg)
             if arg._data is None:
-                if arg._meta.device is not CPU or (arg._level is not None and arg._level.depth):
+                if arg._meta.device is META or (arg._level is not None and arg._level.depth):
                     return False
                 if arg._level is not None:
                     key.append(arg._inner._meta)

@@ -19,7 +19,7 @@ from fluvial.compiler.fusion import fuse, stored_buffers
 from fluvial.compiler.graph import Entry, Graph
 from fluvial.compiler.recomputation import repeatable
 from fluvial.compiler.recorder import Recorder
-from fluvial.core.device import CPU
+from fluvial.core.device import META
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import read_operands
 from fluvial.core.state import state
@@ -96,7 +96,7 @@ def sketch_tape(recorder: Recorder, ends: Sequence[Node], first_order: float) ->
             if piece._level is not None:
                 piece, wrapping = piece._inner, wrapping_of(piece)
             known = made.get(ref(piece._storage))
-            if storage.version != version or (known is None and piece._meta.device is not CPU):
+            if storage.version != version or (known is None and piece._meta.device is META):
                 return None
             value, offset = recorder.locate(piece) if known is None else (known[0], piece._offset)
             words += value, offset, piece._meta, wrapping

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fluvial.backends.allocator import allocate
+from fluvial.backends.executable import link
 from fluvial.backends.llvm.processor import host
 from fluvial.backends.numpy import attention as numpy_attention
 from fluvial.backends.numpy import bags as numpy_bags
@@ -14,14 +16,16 @@ from fluvial.backends.numpy import indexing as numpy_indexing
 from fluvial.backends.numpy import loops as numpy_loops
 from fluvial.backends.numpy import pooling as numpy_pooling
 from fluvial.backends.numpy import scans as numpy_scans
+from fluvial.backends.numpy import sorting as numpy_sorting
 from fluvial.backends.numpy import trellis as numpy_trellis
 from fluvial.ir import dtypes
-from fluvial.ir.nest import LoopNest, copy_nest
+from fluvial.ir.nest import LoopNest, Reducer, copy_nest
 from fluvial.ir.steps import Operand, Step, contiguous_strides, temporary
-from fluvial.kernels import attention, bags, convolution, gemm, indexing, loops, pooling, scans, trellis
+from fluvial.kernels import attention, bags, convolution, gemm, indexing, loops, pooling, scans, sorting, trellis
 
 Planner = Callable[..., list[Step]]
 Explain = Callable[[int], Exception]
+_LONGEST_INSERTION_SORT = 8
 
 
 def _for_floats(native: Planner, reference: Planner, outputs: int = 1) -> Planner:
@@ -70,6 +74,7 @@ class CpuBackend:
     """Each method plans one op: it takes the outputs, then the inputs, as `Operand`s, and returns steps."""
 
     generates_code = True  # when false, everything runs on NumPy, the reference
+    allocate, link, temporary = staticmethod(allocate), staticmethod(link), staticmethod(temporary)
 
     matmul = _for_floats(gemm.plan_matmul, numpy_gemm.matmul)
     attention_grad = _for_floats(attention.plan_attention_grad, numpy_attention.attention_grad, outputs=3)
@@ -122,6 +127,30 @@ class CpuBackend:
         if self.generates_code and indexing.is_native(out.dtype, accumulate):
             return indexing.plan_scatter(host().target, out, index, source, dim, accumulate, error)
         return numpy_indexing.scatter(out, index, source, dim, accumulate, error)
+
+    def scatter_reduce(
+        self, out: Operand, index: Operand, source: Operand, dim: int, reducer: Reducer, error: Explain
+    ) -> list[Step]:
+        if self.generates_code and indexing.is_native(out.dtype, accumulate=True):
+            return indexing.plan_scatter_reduce(host().target, out, index, source, dim, reducer.native, error)
+        return numpy_indexing.scatter_reduce(out, index, source, dim, reducer.reference, error)
+
+    def ranking(self, out: Operand, x: Operand, descending: bool, start: int) -> list[Step]:
+        if not self.generates_code:
+            return numpy_sorting.ranking(out, x, descending, start)
+        target, length, count = host().target, x.shape[-1], out.shape[-1]
+        can_insert = not start and count <= max(_LONGEST_INSERTION_SORT, min(sorting.MOST_LEADERS, length // 256))
+        counts = sorting.counting_pays(target, x) and (not can_insert or 4 < length <= 8 * count)
+        inserts = can_insert and not counts
+        # Both kernels are in every plan, so that a new shape needs no new code.
+        steps = sorting.plan_counting(target, out, x, descending, start, runs=counts)
+        steps += sorting.plan_leaders(target, out, x, descending, runs=inserts)
+        return steps if counts or inserts else steps + numpy_sorting.ranking(out, x, descending, start)
+
+    def search(self, out: Operand, sequence: Operand, values: Operand, right: bool) -> list[Step]:
+        if self.generates_code:
+            return sorting.plan_search(host().target, out, sequence, values, right)
+        return numpy_sorting.search(out, sequence, values, right)
 
 
 cpu = CpuBackend()

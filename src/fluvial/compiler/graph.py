@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from fluvial.core.device import device as Device
 from fluvial.core.meta import meta_of
 from fluvial.core.primitive import Call, read_operands
 from fluvial.ir import dtypes
@@ -43,6 +44,7 @@ class Graph:
     ) -> None:
         self._first_repeat = first_repeat  # values from here on repeat others on purpose, and as late as they can
         self.nbytes: dict[int, int] = {}  # of all values but inputs and their later versions
+        self.devices: dict[int, Device] = {}  # of the same
         self.buffers: dict[int, int] = {}  # for a value written in place, the first value in that memory
         self.nodes: list[Node] = []
         self._unused = -1
@@ -72,7 +74,8 @@ class Graph:
                 if twin is not node:
                     renamed.update(zip(node.results, twin.results))
                     continue
-                self.nbytes.update(zip(node.results, (meta.nbytes for meta in call.results)))
+                for value, meta in zip(node.results, call.results):
+                    self.nbytes[value], self.devices[value] = meta.nbytes, meta.device
             self.nodes.append(node)
         return renamed
 
@@ -80,7 +83,7 @@ class Graph:
         """A write over all of a recorded value owes nothing to it. Any other changes memory that exists."""
         (old, offset), meta = node.places[0], node.call.result
         if old in self.nbytes:
-            self.nbytes[node.results[0]] = self.nbytes[old]
+            self.nbytes[node.results[0]], self.devices[node.results[0]] = self.nbytes[old], meta.device
         if offset or not meta.is_dense or meta.nbytes != self.nbytes.get(old):
             node.overwrites = old
 
@@ -95,8 +98,8 @@ class Graph:
 
     def _clone(self, value: int) -> Node:
         self._unused -= 1
-        self.nbytes[self._unused] = self.nbytes[value]
-        call = cast.call(((dtypes.uint8, None), meta_of((self.nbytes[value],), dtypes.uint8)))
+        self.nbytes[self._unused], self.devices[self._unused] = self.nbytes[value], self.devices[value]
+        call = cast.call(((dtypes.uint8, None), meta_of((self.nbytes[value],), dtypes.uint8, self.devices[value])))
         return Node(call, ((value, 0),), (self._unused,))
 
     def _separate_repeated_outputs(self) -> None:

@@ -112,6 +112,8 @@ class Loops:
         """Loops that do the work of both, if there are such."""
         if len(self.members) + len(other.members) > _MOST_MEMBERS or (self.error and other.error):
             return None
+        if self.members[0].call.device is not other.members[0].call.device:
+            return None
         if self.extent != other.extent:
             large, small = (self, other) if self.extent > other.extent else (other, self)
             per_row = small._once_per_row(large)

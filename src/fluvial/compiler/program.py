@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import gc
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fluvial.backends.allocator import allocate
-from fluvial.backends.executable import Executable, link
+from fluvial.backends.executable import Executable
 from fluvial.backends.timeline import Label
 from fluvial.compiler.fusion import fuse, stored_buffers, unfused
 from fluvial.compiler.graph import Entry, Graph, Node
@@ -28,9 +26,10 @@ class Program(NamedTuple):
     written: list[int]  # the inputs that it changes
     outputs: Sequence[int]
     output_bytes: list[int]
+    allocators: Sequence[Callable[[int], Any]]  # of the outputs
 
-    def run(self, buffers: Sequence[Any]) -> list[np.ndarray]:
-        outputs = list(map(allocate, self.output_bytes))
+    def run(self, buffers: Sequence[Any]) -> list[Any]:
+        outputs = list(map(operator.call, self.allocators, self.output_bytes))
         self.execute(*buffers, *outputs)
         return outputs
 
@@ -78,7 +77,9 @@ def compile_program(
     }
 
     def locate(buffer: int) -> tuple[int | Temporary, int]:
-        return arguments.get(buffer) or arguments.setdefault(buffer, (Temporary(graph.nbytes[buffer]), 0))
+        if buffer not in arguments:
+            arguments[buffer] = Temporary(graph.nbytes[buffer], on_gpu=graph.devices[buffer] is not CPU), 0
+        return arguments[buffer]
 
     def plan_alone(node: Node) -> list[Step]:
         def operand(meta: Any, value: int, offset: int) -> Any:
@@ -98,10 +99,13 @@ def compile_program(
         if group.loops is None or len(group.nodes) == 1:
             steps += plan_alone(group.nodes[0])
         else:
-            steps += backend_of(CPU).loops(group.loops.as_nest(stored, locate))
+            steps += backend_of(group.nodes[0].call.device).loops(group.loops.as_nest(stored, locate))
         labels += [label_of([node.call for node in sorted(group.nodes, key=order.__getitem__)])] * (
             len(steps) - len(labels)
         )
     written = list(dict.fromkeys(buffer for buffer in graph.buffers.values() if buffer in lows))
-    execute = link(steps, len(lows) + len(graph.outputs), labels)
-    return Program(execute, list(lows.items()), written, outputs, [graph.nbytes[value] for value in graph.outputs])
+    device = next((node.call.device for node in graph.nodes if node.call.device is not CPU), CPU)
+    execute = backend_of(device).link(steps, len(lows) + len(graph.outputs), labels)
+    output_bytes = [graph.nbytes[value] for value in graph.outputs]
+    allocators = [backend_of(graph.devices[value]).allocate for value in graph.outputs]
+    return Program(execute, list(lows.items()), written, outputs, output_bytes, allocators)

@@ -6,10 +6,9 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from fluvial.backends.allocator import allocate
 from fluvial.backends.executable import Executable
 from fluvial.compiler.fragments import Fragment, Result
-from fluvial.compiler.program import compile_program
+from fluvial.compiler.program import Program, compile_program
 from fluvial.compiler.recorder import buffers_of
 from fluvial.core.caches import PlanCache
 from fluvial.core.dispatch import data_of, fresh
@@ -25,7 +24,7 @@ Function = Callable[[Any, Sequence[Tensor]], Sequence[Tensor | None]]
 class _Staged(Fragment):
     execute: Executable | None = None  # takes the arguments' buffers, `fixed`, then the outputs
     fixed: list[Any]
-    output_bytes: list[int]
+    program: Program
     simple: list[Meta | None] | None  # the results' metas, if each is a plain tensor with all of a new buffer
 
     def compile(self) -> Executable:
@@ -35,7 +34,7 @@ class _Staged(Fragment):
         whole = [Result(home, result.meta, 0, ()) for home, result in enumerate(present, self.arguments)]
         is_simple = present == whole and [result.meta.nbytes for result in present] == program.output_bytes
         self.simple = [None if result is None else result.meta for result in self.results] if is_simple else None
-        self.output_bytes, self.execute = program.output_bytes, program.execute
+        self.program, self.execute = program, program.execute
         return program.execute
 
 
@@ -71,9 +70,7 @@ def run_staged(cache: PlanCache, function: Function, tag: Hashable, tensors: Seq
     execute = staged.execute or staged.compile()
     buffers += staged.fixed
     if staged.simple is None:
-        outputs = list(map(allocate, staged.output_bytes))
-        execute(*buffers, *outputs)
-        return staged.built(pieces, list(map(Storage, outputs)), levels)
+        return staged.built(pieces, list(map(Storage, staged.program.run(buffers))), levels)
     results: list[Tensor | None] = []
     for meta in staged.simple:
         if meta is None:

@@ -8,8 +8,9 @@ from weakref import ref
 
 import numpy as np
 
+from fluvial.backends.cuda.memory import DeviceMemory
 from fluvial.compiler.recorder import Recorder
-from fluvial.core.device import CPU
+from fluvial.core.device import META
 from fluvial.core.dispatch import View
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta
@@ -62,11 +63,11 @@ class TraceRecorder(Recorder):
     def note_sources(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
             piece = piece_of(tensor)
-            if id(tensor) in self.numbers or piece._level is not None or piece._meta.device is not CPU:
+            if id(tensor) in self.numbers or piece._level is not None or piece._meta.device is META:
                 continue
             known = self.find(piece._storage)
             is_from_outside = known is None or (piece._inner is not self._mark and id(piece) not in self.numbers)
-            if is_from_outside and isinstance(piece._storage.memory, np.ndarray):
+            if is_from_outside and isinstance(piece._storage.memory, np.ndarray | DeviceMemory):
                 self.add_source(tensor)
 
     def locate(self, tensor: Tensor) -> tuple[int, int]:

@@ -24,10 +24,12 @@ def converted(value: Any, targets: dict[str, DType]) -> Any:
     return value
 
 
-def call_converted(function: Callable[..., Any], dtype: DType | None, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_converted(
+    function: Callable[..., Any], dtype: DType | None, args: Any, kwargs: dict[str, Any], exempt: str = ""
+) -> Any:
     """Call `function` with arguments in `dtype`, or else in autocast's. The ops inside it then cast nothing."""
     active = state.autocast
-    targets = {device: dtype or low for device, low in active}
+    targets = {device: dtype or low for device, low in active if device != exempt}
     state.autocast = ()
     try:
         return function(*converted(args, targets), **{key: converted(kwargs[key], targets) for key in kwargs})
@@ -35,10 +37,12 @@ def call_converted(function: Callable[..., Any], dtype: DType | None, args: Any,
         state.autocast = active
 
 
-def _casting(function: F, dtype: DType | None) -> F:
+def _casting(function: F, dtype: DType | None, exempt: str = "") -> F:
     def casting(*args: Any, **kwargs: Any) -> Any:
         try:
-            return call_converted(function, dtype, args, kwargs) if state.autocast else function(*args, **kwargs)
+            if not state.autocast:
+                return function(*args, **kwargs)
+            return call_converted(function, dtype, args, kwargs, exempt)
         except Exception as fault:
             explain(fault, function, args, kwargs)
             raise
@@ -67,3 +71,8 @@ def autocast_low(function: F) -> F:
 def autocast_float32(function: F) -> F:
     """For losses, factorizations and other ops that need range or precision."""
     return _casting(function, dtypes.float32)
+
+
+def autocast_float32_on_gpu(function: F) -> F:
+    """For sums and normalizations, which PyTorch leaves alone on the CPU."""
+    return _casting(function, dtypes.float32, exempt="cpu")

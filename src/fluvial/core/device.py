@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fluvial.backends.cpu import CpuBackend, cpu
+from fluvial.backends.cuda import runtime, switches
+from fluvial.core.caches import forget_plans
 from fluvial.core.errors import error
 from fluvial.core.state import state
 
+if TYPE_CHECKING:
+    from fluvial.backends.cuda.backend import CudaBackend
+
+Backend: TypeAlias = "CpuBackend | CudaBackend"
 _TYPES = "cpu", "meta", "cuda"
+switches.on_change.append(forget_plans)
 
 
 class device:
@@ -79,15 +87,26 @@ def set_default_device(device: str | int | device | None) -> None:
 def usable(requested: str | int | device | None) -> device:
     """The one object that tensors on that device carry."""
     if requested is None:
-        return META if state.default_device is META else CPU
+        return state.default_device if type(state.default_device) is device else CPU
     if requested is CPU:
         return CPU
-    kind = device(requested).type
-    if kind == "cuda":
-        raise error(RuntimeError, "this version of fluvial has no CUDA backend. Use device='cpu'.")
-    return CPU if kind == "cpu" else META
+    named = device(requested)
+    if named.type != "cuda":
+        return CPU if named.type == "cpu" else META
+    try:
+        return _gpu(runtime.choose(named.index))
+    except RuntimeError as fault:
+        raise error(RuntimeError, str(fault)) from None
 
 
-def backend_of(where: device) -> CpuBackend:
-    assert where is CPU
-    return cpu
+@functools.cache
+def _gpu(index: int) -> device:
+    return device("cuda", index)
+
+
+def backend_of(where: device) -> Backend:
+    if where.type != "cuda":
+        return cpu
+    from fluvial.backends.cuda.backend import cuda  # only its users pay for the import
+
+    return cuda

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 from numpy import empty
 
-from fluvial.backends.allocator import SMALL, allocate
 from fluvial.core.errors import error
 from fluvial.core.level import Level
 from fluvial.core.meta import Meta
@@ -108,10 +107,9 @@ def refresh(tensor: Tensor) -> Tensor:
 
 def fresh(meta: Meta) -> Tensor:
     """An uninitialised tensor. This is `handle(meta, Storage(allocate(...)))`, inlined."""
-    nbytes = meta.nbytes
     storage = _new(Storage)
     tensor = _new(Tensor)
-    storage.memory = tensor._data = empty(nbytes, _BYTE) if nbytes < SMALL else allocate(nbytes)
+    storage.memory = tensor._data = empty(meta.nbytes, _BYTE) if meta.is_small else meta.allocate(meta.nbytes)
     storage.version = tensor._offset = 0
     storage.snapshot = tensor._node = tensor._view = tensor._level = tensor._inner = None
     tensor._meta = meta
@@ -177,7 +175,7 @@ def apply(primitive: Primitive, *operands: Tensor, attributes: tuple[Any, ...] =
         results = [handle(meta, x._storage, x._offset + skip) for meta, skip in zip(call.results, call.skips)]
         if recorder is not None:
             recorder.note_views(x, results)
-    elif not call.on_cpu:
+    elif not call.has_values:
         results = [handle(meta, Storage(None)) for meta in call.results]
     elif recorder is not None:
         results = recorder.record(call, operands)
@@ -272,7 +270,7 @@ def unary(primitive: Primitive) -> Callable[[Tensor], Tensor]:
         if recorder is None and data is not None:
             result = fresh(call.result)
             call.execute(data, result._data)
-        elif recorder is not None and input._level is None and call.on_cpu:
+        elif recorder is not None and input._level is None and call.has_values:
             (result,) = recorder.record(call, (input,))
         else:
             return apply(primitive, input)
@@ -302,7 +300,7 @@ def binary(primitive: Primitive, reflected: bool = False) -> Callable[[Tensor, A
         if recorder is None and x is not None and y is not None:
             result = fresh(call.result)
             call.execute(x, y, result._data)
-        elif recorder is not None and a._level is b._level is None and call.on_cpu:
+        elif recorder is not None and a._level is b._level is None and call.has_values:
             (result,) = recorder.record(call, (a, b))
         else:
             return apply(primitive, a, b)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fluvial.core.device import META
+from fluvial.backends.cuda.failures import on_host
+from fluvial.core.device import CPU, META
 from fluvial.core.dispatch import data_of, refresh
 from fluvial.core.errors import error, published
 from fluvial.core.meta import Meta, meta_of
@@ -67,13 +68,14 @@ def computed(tensor: Tensor) -> Tensor:
 
 
 def read(tensor: Tensor) -> np.ndarray:
-    """`tensor`'s value as an array, which shares its memory if it is local."""
+    """`tensor`'s value as an array, which shares its memory if it is local and on the CPU."""
     tensor = computed(tensor)
     meta = tensor._meta
     if not meta.numel:
         return np.empty(meta.shape, meta.dtype._numpy)
     strides = [stride * meta.dtype.itemsize for stride in meta.strides]
-    return np.ndarray(meta.shape, meta.dtype._numpy, np.asarray(tensor._data), 0, strides)
+    memory = np.asarray(tensor._data) if meta.device is CPU else on_host(tensor._data[: meta.nbytes])
+    return np.ndarray(meta.shape, meta.dtype._numpy, memory, 0, strides)
 
 
 def run_time_input(produce: Callable[[], Any]) -> Tensor:
@@ -112,11 +114,15 @@ def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
     """An array on the same memory; for a global tensor, a copy of the whole. bfloat16 is `ml_dtypes`'s."""
     if refresh(input)._node is not None and state.grad_enabled and not force:
         raise error(RuntimeError, "the tensor requires grad. Use `tensor.detach().numpy()` instead.")
+    if input.is_cuda and not force and input._meta.layout is None:
+        raise error(TypeError, f"the tensor is on {input.device}. Use `tensor.cpu()` to copy it to the host first.")
     return read(input)
 
 
 def data_ptr(input: Tensor) -> int:
     """The address of the first element."""
+    if input.is_cuda:
+        return int(computed(input)._data.address)
     return 0 if input._meta.device is META else read(input).ctypes.data
 
 

@@ -79,7 +79,9 @@ class Level:
 
 
 def constant_beside(constant: Tensor, tensor: Tensor) -> Tensor:
-    """`constant`, which was made from Python data, as a global tensor if `tensor` is one."""
+    """`constant`, which was made from Python data, on `tensor`'s device, and global if that is."""
+    if tensor._meta.device.type == "cuda":
+        constant = constant.to(tensor._meta.device)
     return constant if tensor._level is None else tensor._level.spread_like(constant, tensor)
 
 

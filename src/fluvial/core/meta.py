@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import operator
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fluvial.core.device import CPU
+from fluvial.backends.allocator import SMALL
+from fluvial.core.device import CPU, backend_of
 from fluvial.core.device import device as Device
 from fluvial.core.errors import error
 from fluvial.ir import dtypes, naming
@@ -64,8 +65,8 @@ class Meta:
     """Made by `meta_of`, and never changed."""
 
     __slots__ = (
-        "__weakref__", "device", "dtype", "is_contiguous", "is_dense", "is_number", "layout", "nbytes", "ndim",
-        "numel", "shape", "size", "strides",
+        "__weakref__", "allocate", "device", "dtype", "is_contiguous", "is_dense", "is_number", "is_small", "layout",
+        "nbytes", "ndim", "numel", "shape", "size", "strides",
     )  # fmt: skip
 
     def __init__(
@@ -83,6 +84,8 @@ class Meta:
         self.size = Size(shape)
         self.ndim, self.numel = len(shape), math.prod(shape)
         self.nbytes = span(shape, strides) * dtype.itemsize
+        self.allocate: Callable[[int], Any] = backend_of(device).allocate
+        self.is_small = device is CPU and self.nbytes < SMALL  # so that NumPy's allocator serves it
         if self.ndim > MAX_DIMS:
             raise error(RuntimeError, f"a tensor has at most {MAX_DIMS} dimensions, but this one has {self.ndim}.")
         if min(shape, default=0) < 0:
@@ -109,7 +112,11 @@ class Meta:
         return meta_of(shape, dtype or self.dtype, self.device, None if order is None else strides_in(shape, order))
 
     def with_layout(self, layout: Layout | None) -> Meta:
-        return meta_of(self.shape, self.dtype, self.device, self.strides, layout)
+        device = self.device if layout is None else layout.placement._device
+        return meta_of(self.shape, self.dtype, device, self.strides, layout)
+
+    def on(self, device: Device) -> Meta:
+        return meta_of(self.shape, self.dtype, device, self.strides)
 
     def operand(self, buffer: int | Temporary, offset: int = 0) -> Operand:
         return Operand(buffer, self.dtype, self.shape, self.strides, offset)

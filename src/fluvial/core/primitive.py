@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from fluvial.backends.executable import Executable, link
+from fluvial.backends.executable import Executable
 from fluvial.backends.timeline import Label as StepLabel
 from fluvial.core.caches import PlanCache
-from fluvial.core.device import CPU, backend_of
+from fluvial.core.device import CPU, META, backend_of
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta
 from fluvial.ir.steps import Operand, Step
@@ -64,7 +64,7 @@ class Primitive:
     linear_in: tuple[tuple[str, ...], ...] = ()
     # Operands of which only the metadata matters.
     unread: tuple[str, ...] = ()
-    is_view = False
+    is_view = changes_device = False
     # An effect, such as communication, is never dropped, merged or reordered.
     is_effect = False
     # The tape extends a holomorphic op's rules to complex numbers by conjugating around them.
@@ -84,7 +84,7 @@ class Primitive:
         self.is_differentiable = any(name.startswith("vjp") for name in dir(self))
 
     def plan(self, call: Call, results: Sequence[Operand], operands: Sequence[Operand]) -> list[Step]:
-        return self.lower(backend_of(call.result.device), *results, *operands, **call.named)
+        return self.lower(backend_of(call.device), *results, *operands, **call.named)
 
     def skips(self, call: Call) -> Sequence[int]:
         """For a view, how many bytes further on than the operand each result starts."""
@@ -135,8 +135,8 @@ class Call:
     """A primitive with its attributes and its operands' metas: checked once, planned once, then run many times."""
 
     __slots__ = (
-        "attributes", "execute", "memo", "named", "on_cpu", "operands", "primitive", "result", "results", "skips",
-        "tape_rules",
+        "attributes", "device", "execute", "has_values", "memo", "named", "operands", "primitive", "result", "results",
+        "skips", "tape_rules",
     )  # fmt: skip
 
     def __init__(self, primitive: Primitive, operands: tuple[Meta, ...], attributes: tuple[Any, ...]) -> None:
@@ -148,9 +148,13 @@ class Call:
             raise error(RuntimeError, f"expected all tensors on one device, but found {names}. Move one with `to`.")
         inferred = primitive.infer(*operands, **self.named)
         self.results: tuple[Meta, ...] = inferred if type(inferred) is tuple else (inferred,)
+        # Where it runs. The CPU's 0-d tensors may join those of another device, which the results are then on.
+        self.device = next((meta.device for meta in operands + self.results if meta.device is not CPU), CPU)
+        if self.device is not CPU and not (primitive.is_effect or primitive.changes_device):
+            self.results = tuple(meta.on(self.device) if meta.device is CPU else meta for meta in self.results)
         self.result: Meta = self.results[0]
         self.skips = primitive.skips(self)
-        self.on_cpu = self.result.device is CPU
+        self.has_values = self.device is not META
         self.execute: Executable = self._plan_and_execute  # takes the operands' buffers, then the results'
         self.tape_rules: dict[int, Any] = {}
         self.memo: dict[Hashable, Any] = {}  # for what other stages work out about this call
@@ -158,7 +162,8 @@ class Call:
     def _plan_and_execute(self, *buffers: Any) -> None:
         arrays = [meta.operand(number) for number, meta in enumerate(self.operands + self.results)]
         count = len(self.operands)
-        self.execute = link(self.primitive.plan(self, arrays[count:], arrays[:count]), len(arrays), [label_of([self])])
+        steps = self.primitive.plan(self, arrays[count:], arrays[:count])
+        self.execute = backend_of(self.device).link(steps, len(arrays), [label_of([self])])
         self.execute(*buffers)
 
     def __repr__(self) -> str:

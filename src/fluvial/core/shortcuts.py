@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
-from fluvial.backends.allocator import allocate
 from fluvial.core.arguments import explain, wrapping
 from fluvial.core.caches import PlanCache
 from fluvial.core.device import device as Device
@@ -67,9 +66,10 @@ class _Shortcut:
     def __init__(self, entries: list[_Entry], arguments: list[Tensor], returned: Any) -> None:
         self.kind: Any = type(returned) if isinstance(returned, tuple) else None
         results = list(returned) if self.kind else [returned]
-        made = {x._storage: x._meta.nbytes for entry in entries for x in entry.results}
+        made = {x._storage: x._meta for entry in entries for x in entry.results}
         for x in results:
-            if not isinstance(x, Tensor) or x._node or x._offset or made.pop(x._storage, None) != x._meta.nbytes:
+            whole = made.pop(x._storage, None) if isinstance(x, Tensor) else None
+            if not whole or x._node or x._offset or whole.nbytes != x._meta.nbytes:
                 raise _NoShortcut
         numbers = [x for entry in entries for x in entry.operands if isinstance(x._data, int | float)]
         self.numbers, self.metas = [x._data for x in numbers], [x._meta for x in results]
@@ -99,7 +99,7 @@ class _Shortcut:
                 return self.taped and self._packed(self.taped.run(tensors))
             buffers.append(tensor._data)
         if (recorder := state.recorder) is not None:
-            if self.only_call is None or self.numbers or not self.only_call.on_cpu:
+            if self.only_call is None or self.numbers or not self.only_call.has_values:
                 return self.taped and self._packed(self.taped.run(tensors))
             (result,) = recorder.record(self.only_call, tensors)
             result._meta = self.metas[0]
@@ -113,8 +113,8 @@ class _Shortcut:
         for meta in self.metas:
             results.append(result := fresh(meta))
             buffers.append(result._data)
-        if self.scratch:
-            buffers += map(allocate, self.scratch)
+        for meta in self.scratch:
+            buffers.append(meta.allocate(meta.nbytes))
         for call, pick in self.calls:
             call.execute(*pick(buffers))
         return self._packed(results)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fluvial.backends.cuda.memory import DeviceMemory
 from fluvial.core.errors import error
 
 
@@ -23,7 +24,7 @@ class Snapshot:
 
 
 class Storage:
-    """`memory` is an array of bytes, a Python number, or None while its value is only recorded."""
+    """`memory` is bytes in an array or on the GPU, a Python number, or None while its value is only recorded."""
 
     __slots__ = ("__weakref__", "memory", "snapshot", "version")
     is_borrowed = False
@@ -42,8 +43,11 @@ class Storage:
 
     def overlaps(self, other: Storage) -> bool:
         """Whether two storages share memory, as those made from one NumPy array do."""
-        may = (self.is_borrowed or other.is_borrowed) and type(self.memory) is type(other.memory) is np.ndarray
-        return may and np.may_share_memory(self.memory, other.memory)
+        if not (self.is_borrowed or other.is_borrowed) or type(a := self.memory) is not type(b := other.memory):
+            return False
+        if type(a) is DeviceMemory:
+            return a.address < b.address + b.size and b.address < a.address + a.size
+        return type(a) is np.ndarray and np.may_share_memory(a, b)
 
     def prepare_for_write(self) -> None:
         if not self.memory.flags.writeable:
@@ -52,6 +56,12 @@ class Storage:
             snapshot, self.snapshot = self.snapshot(), None
             if snapshot is not None:
                 snapshot.memory = self.memory.copy()
+
+
+class PinnedStorage(Storage):
+    """Host memory that the GPU can copy from by itself."""
+
+    __slots__ = ()
 
 
 class BorrowedStorage(Storage):

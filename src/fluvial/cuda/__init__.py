@@ -1,38 +1,20 @@
-"""The questions that programs ask before they use a GPU. This version has no CUDA backend, so each answer is no."""
+"""NVIDIA's GPUs, of which each process uses one. It needs the extra `cuda`."""
 
-from __future__ import annotations
-
+from fluvial.backends.allocator import OutOfMemoryError
+from fluvial.backends.cuda.executable import HostFallbackWarning
+from fluvial.core.namespaces import publish as _publish
 from fluvial.cuda import amp
+from fluvial.cuda.devices import *
+from fluvial.cuda.memory import *
+from fluvial.cuda.random import *
+from fluvial.cuda.streams import *
+from fluvial.ir import dtypes as _dtypes
+from fluvial.ops.constructors import tensor_type as _tensor_type
 
-__all__ = ["amp", "device_count", "empty_cache", "is_available", "is_initialized", "manual_seed", "manual_seed_all"]
-
-
-def is_available() -> bool:
-    """Whether tensors can live on a GPU.
-
-    >>> is_available()
-    False
-    """
-    return False
-
-
-def is_initialized() -> bool:
-    """Whether a GPU has been used."""
-    return False
-
-
-def device_count() -> int:
-    """The number of GPUs that can be used."""
-    return 0
-
-
-def manual_seed(seed: int) -> None:
-    """Seed the current GPU's generator. With no GPU it does nothing, as in PyTorch."""
-
-
-def manual_seed_all(seed: int) -> None:
-    """Seed every GPU's generator."""
-
-
-def empty_cache() -> None:
-    """Give back the GPUs' idle memory."""
+BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = (
+    _tensor_type(_dtypes.named(name), True) for name in ("bool", "uint8", "int8", "int16", "int32", "int64")
+)
+HalfTensor, BFloat16Tensor, FloatTensor, DoubleTensor = (
+    _tensor_type(_dtypes.named(name), True) for name in ("float16", "bfloat16", "float32", "float64")
+)
+_publish(globals(), "amp")

@@ -1,4 +1,4 @@
-"""The older spellings of `fluvial.amp` for CUDA. With no GPU they are off, as in PyTorch."""
+"""The older spellings of `fluvial.amp` for CUDA."""
 
 from __future__ import annotations
 

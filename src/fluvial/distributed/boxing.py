@@ -16,6 +16,9 @@ from fluvial.primitives.joining import embed
 
 def boxed(piece: Tensor, whole: Meta, source: Layout, target: Layout) -> Tensor:
     """This rank's piece in the layout `target`. It may be `piece` itself, or a view of that."""
+    if (device := target.placement._device) is not source.placement._device:
+        piece = piece if source.placement._index is None else piece.to(device)
+        source, whole = source._replace(placement=source.placement._on(device.type)), whole.on(device)
     if source.placement != target.placement:
         sent = before_moving(source, target)
         return delivered(boxed(piece, whole, source, sent), whole, sent, target)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from fluvial.backends.cpu import CpuBackend
+from fluvial.core.device import Backend
+from fluvial.core.device import device as Device
 from fluvial.core.meta import Meta, meta_of
 from fluvial.core.primitive import Primitive
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, blank, operand
-from fluvial.distributed import transport
+from fluvial.distributed import nccl, transport
 from fluvial.distributed.env import get_world_size
 from fluvial.distributed.job import Ranks
 from fluvial.ir import dtypes
@@ -29,17 +31,17 @@ class Collective(Primitive):
 
     is_effect = True
 
-    def __init__(self, run: Callable[..., None]) -> None:
+    def __init__(self, run: Callable[..., None], run_on_gpu: Callable[..., bool]) -> None:
         super().__init__()
-        self.run, self.name = run, run.__name__
+        self.run, self.run_on_gpu, self.name = run, run_on_gpu, run.__name__
 
     def infer(self, x: Meta, *, ranks: Ranks, dims: tuple[int, ...], shape: Shape) -> Meta:
         return x.fresh(shape)
 
     def lower(
-        self, backend: CpuBackend, out: Operand, x: Operand, *, ranks: Ranks, dims: tuple[int, ...], shape: Shape
+        self, backend: Backend, out: Operand, x: Operand, *, ranks: Ranks, dims: tuple[int, ...], shape: Shape
     ) -> list[Step]:
-        return [HostCall(partial(self.run, ranks, *dims), (out, x))]
+        return [HostCall(partial(self.run, ranks, *dims), (out, x), partial(self.run_on_gpu, ranks, *dims))]
 
 
 class Send(Primitive):
@@ -48,17 +50,17 @@ class Send(Primitive):
     def infer(self, x: Meta, *, rank: int) -> Meta:
         return NOTHING
 
-    def lower(self, backend: CpuBackend, out: Operand, x: Operand, *, rank: int) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, x: Operand, *, rank: int) -> list[Step]:
         return [HostCall(partial(transport.send, rank), (x,))]
 
 
 class Receive(Primitive):
     is_effect = True
 
-    def infer(self, *, rank: int, shape: Shape, dtype: DType) -> Meta:
-        return meta_of(shape, dtype)
+    def infer(self, *, rank: int, shape: Shape, dtype: DType, device: Device) -> Meta:
+        return meta_of(shape, dtype, device)
 
-    def lower(self, backend: CpuBackend, out: Operand, *, rank: int, shape: Shape, dtype: DType) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, *, rank: int, **others: Any) -> list[Step]:
         return [HostCall(partial(transport.receive, rank), (out,))]
 
 
@@ -68,18 +70,20 @@ class Nothing(Primitive):
     def infer(self) -> Meta:
         return NOTHING
 
-    def lower(self, backend: CpuBackend, out: Operand) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand) -> list[Step]:
         return []
 
 
-all_reduce, reduce_scatter = Collective(transport.all_reduce), Collective(transport.reduce_scatter)
-all_gather, all_to_all = Collective(transport.all_gather), Collective(transport.all_to_all)
-broadcast_first = Collective(transport.broadcast)
+all_reduce = Collective(transport.all_reduce, nccl.all_reduce)
+reduce_scatter = Collective(transport.reduce_scatter, nccl.reduce_scatter)
+all_gather = Collective(transport.all_gather, nccl.all_gather)
+all_to_all = Collective(transport.all_to_all, nccl.all_to_all)
+broadcast_first = Collective(transport.broadcast, nccl.broadcast)
 send, receive, nothing = Send(), Receive(), Nothing()
 
 
-def zeros(shape: Shape, dtype: DType) -> Tensor:
-    return full_like(blank(shape), operand(0), attributes=(dtype, CONTIGUOUS))
+def zeros(shape: Shape, dtype: DType, device: Device) -> Tensor:
+    return full_like(blank(shape, device), operand(0), attributes=(dtype, CONTIGUOUS))
 
 
 def facts_of_all_ranks(facts: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fluvial.core.device import CPU
+from fluvial.core.device import META
 from fluvial.core.errors import error
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, blank, method, tensor_argument, wrapper
@@ -81,7 +81,7 @@ def to_global(
     if global_meta(input) is None:
         if grad_sbp is not None:
             raise error(ValueError, "`grad_sbp` is for global tensors. The gradient of a local one is local.")
-        if meta.device is not CPU:
+        if meta.device is META:
             raise error(RuntimeError, f"a tensor on the {meta.device} device has no data for a global tensor.")
         return _assembled(input, placement, sbp, compare=check_meta is not False)
     current = layout_of(input)
@@ -135,6 +135,7 @@ def global_to_global(
 
 def _assembled(piece: Tensor, placement: Any, sbp: Any, compare: bool) -> Tensor:
     _check_both_given(placement, sbp)
+    piece = piece.to(placement._device)
     shapes = [piece._meta.shape] * len(placement._ranks)
     if compare:
         piece, shapes = compared_pieces(piece, placement, _listed_sbp(sbp, placement))
@@ -195,7 +196,7 @@ def global_blank(shape: Sequence[int], placement: Any, sbp: Any) -> Tensor:
     meta = blank(tuple(shape))._meta
     layout = _checked_layout(placement, sbp, meta.ndim).replacing(partial_sum, broadcast)
     index = layout.placement._index
-    piece = nothing() if index is None else blank(layout.piece(shape, index).shape)
+    piece = nothing() if index is None else blank(layout.piece(shape, index).shape, placement._device)
     return wrapper(sharding, meta.with_layout(layout), piece)
 
 
@@ -208,7 +209,7 @@ def from_whole(whole: Tensor, placement: Any, sbp: Any) -> Tensor:
     """A global tensor from the whole value, of which every rank has a copy to give away."""
     layout = _checked_layout(placement, sbp, whole._meta.ndim)
     if global_meta(whole) is None:
-        if whole._level is not None or whole._meta.device is not CPU:
+        if whole._level is not None or whole.is_meta:
             raise error(RuntimeError, "`placement` needs plain data. Use `to_global` inside a transform.")
         whole = replicated(whole, layout.placement)
     return in_layout(whole, layout)

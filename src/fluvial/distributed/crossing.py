@@ -70,7 +70,7 @@ class TakePiece(Conversion):
 
     def convert(self, call: Call, piece: Tensor) -> Tensor:
         is_outside = call.named["layout"].placement._index is None
-        return zeros(call.result.shape, call.result.dtype) if is_outside else piece.detach()
+        return zeros(call.result.shape, call.result.dtype, call.device) if is_outside else piece.detach()
 
     def vjp_x(self, grad: Tensor, layout: Layout, whole: Shape, local: Shape) -> Tensor:
         return assemble(grad, attributes=(_dual(layout), whole, local))

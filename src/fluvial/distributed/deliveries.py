@@ -59,14 +59,15 @@ def delivered(piece: Tensor, whole: Meta, source: Layout, target: Layout) -> Ten
         send(part_of(piece, held, part), attributes=(receiver,))
     if target.placement._index is None:
         return nothing()
+    device = target.placement._device
     parts = [
-        part_of(piece, held, part) if sender == me else receive(attributes=(sender, part.shape, whole.dtype))
+        part_of(piece, held, part) if sender == me else receive(attributes=(sender, part.shape, whole.dtype, device))
         for sender, me, part in incoming
     ]
     if len(parts) == 1:
         return parts[0]
     wanted = target.piece(whole.shape, target.placement._index)
-    result = zeros(wanted.shape, whole.dtype)
+    result = zeros(wanted.shape, whole.dtype, device)
     for delivery, arrived in zip(incoming, parts):
         write(part_of(result, wanted, delivery.part), arrived)
     return result

@@ -6,6 +6,8 @@ import os
 import stat
 from typing import TYPE_CHECKING
 
+from fluvial.backends.cuda import runtime
+
 if TYPE_CHECKING:
     from fluvial.distributed.placements import placement
 
@@ -132,3 +134,6 @@ def destory_rdma() -> None:
 
     >>> destory_rdma()
     """
+
+
+runtime.process.local_rank = get_local_rank

@@ -40,7 +40,7 @@ def compared_pieces(piece: Tensor, placement: Placement, sbp: MeshSbp) -> tuple[
     if len({row[2] for row in rows}) > 1:
         raise error(RuntimeError, "only some of the ranks' tensors require grad. Make all of them do so, or none.")
     if kind != tuple(rows[0][1:3]):
-        piece = zeros((0,), found.pop()).requires_grad_(bool(rows[0][2]))
+        piece = zeros((0,), found.pop(), piece.device).requires_grad_(bool(rows[0][2]))
     return piece, [tuple(row[4 : 4 + row[3]]) for row in rows]
 
 

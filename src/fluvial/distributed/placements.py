@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fluvial.core.device import usable
 from fluvial.distributed.env import get_rank, get_world_size
 from fluvial.distributed.job import Ranks, job
 
@@ -20,18 +21,19 @@ _imagined_sizes: list[int] = []
 class placement:
     """A type of device, and the ranks that hold a tensor's pieces, in the order of the pieces.
 
-    Nested lists make a mesh. A tensor then has one sbp for each of its axes.
+    Nested lists make a mesh. A tensor then has one sbp for each of its axes. On "cuda", each rank uses its own GPU.
 
     >>> placement("cpu", ranks=[0]), placement("cpu", ranks=[[0]]).ranks.shape
     (fluvial.placement(type="cpu", ranks=[0]), (1, 1))
     """
 
-    __slots__ = ("_hash", "_index", "_mesh", "_ranks")
+    __slots__ = ("_device", "_hash", "_index", "_mesh", "_ranks")
     __module__ = "fluvial"
 
     def __init__(self, type: str, ranks: Any) -> None:
-        if type != "cpu":
-            raise RuntimeError(f"placement: this version of fluvial places tensors on 'cpu' only, but got {type!r}.")
+        if type not in ("cpu", "cuda"):
+            raise RuntimeError(f"placement: expected the type 'cpu' or 'cuda', but got {type!r}.")
+        self._device = usable(type)
         mesh, world = _as_mesh(ranks), _imagined_sizes[-1] if _imagined_sizes else get_world_size()
         self._ranks: Ranks = tuple(mesh.ravel().tolist())
         self._mesh: Mesh = mesh.shape
@@ -57,18 +59,23 @@ class placement:
 
     @property
     def type(self) -> str:
-        return "cpu"
+        return self._device.type
 
     @property
     def ranks(self) -> np.ndarray:
         return np.array(self._ranks).reshape(self._mesh)
+
+    def _on(self, type: str) -> placement:
+        """The same ranks, with another type of device."""
+        return self if type == self.type else placement(type, self.ranks)
 
     def _group(self, axes: tuple[int, ...]) -> Ranks:
         """This rank, and those that differ from it only along `axes`."""
         return _group(self, self._index, axes)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, placement) and (self._ranks, self._mesh) == (other._ranks, other._mesh)
+        is_alike = isinstance(other, placement) and (self._ranks, self._mesh) == (other._ranks, other._mesh)
+        return is_alike and self._device is other._device  # type: ignore[attr-defined]
 
     def __hash__(self) -> int:
         return self._hash

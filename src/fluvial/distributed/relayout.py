@@ -28,8 +28,10 @@ class Conversion(Primitive):
 class Relayout(Conversion):
     """A copy in `layout`. Its gradient goes back to `origin`, as `grad_sbp` or else with the sbp that it has."""
 
+    changes_device = True
+
     def infer(self, x: Meta, *, layout: Layout, origin: Layout, grad_sbp: MeshSbp | None) -> Meta:
-        return x.fresh(x.shape).with_layout(x.layout and layout)
+        return x.fresh(x.shape).on(layout.placement._device).with_layout(x.layout and layout)
 
     def convert(self, call: Call, piece: Tensor) -> Tensor:
         (x,) = call.operands

@@ -55,7 +55,7 @@ def _run(call: Call, plan: Plan, pieces: list[Tensor]) -> Sequence[Tensor]:
         if number in read_operands(call):
             pieces[number] = _silently_boxed(call, pieces[number], call.operands[number], source, target)
         else:
-            pieces[number] = blank(plan.pieces[number].shape)
+            pieces[number] = blank(plan.pieces[number].shape, call.operands[number].device)
     made = call.primitive.on_pieces(call, pieces, plan.pieces)
     if plan.folded_axes and len(ranks := plan.placement._group(plan.folded_axes)) > 1:
         stacked = all_gather(made[None], attributes=(ranks, (0,), (len(ranks), *made._meta.shape)))
@@ -129,7 +129,7 @@ class Sharding(Level):
         )
 
     def unwrap_to_read(self, tensor: Tensor) -> Tensor:
-        return in_layout(tensor.detach(), Layout.whole_on(Placement.all("cpu")), copy=True)._inner
+        return in_layout(tensor.detach(), Layout.whole_on(Placement.all(tensor.device.type)), copy=True)._inner
 
     def laid_out_like(self, gradient: Tensor, tensor: Tensor) -> Tensor:
         return in_layout(gradient, layout_of(tensor).of_gradient)
@@ -146,7 +146,7 @@ class Sharding(Level):
 
 def replicated(whole: Tensor, placement: Placement) -> Tensor:
     """A broadcast tensor on the memory of `whole`, which every rank has."""
-    piece = nothing() if placement._index is None else whole
+    piece = nothing() if placement._index is None else whole.to(placement._device)
     return wrapper(sharding, whole._meta.with_layout(Layout.whole_on(placement)), piece)
 
 

@@ -7,7 +7,7 @@ import functools
 import threading
 from collections.abc import Iterator
 
-from fluvial.backends.cpu import CpuBackend
+from fluvial.core.device import Backend
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Primitive
 from fluvial.distributed.collectives import NOTHING
@@ -36,7 +36,7 @@ class AnnounceMove(Primitive):
     def infer(self, *, move: Move) -> Meta:
         return NOTHING
 
-    def lower(self, backend: CpuBackend, out: Operand, *, move: Move) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, *, move: Move) -> list[Step]:
         return [HostCall(functools.partial(_note, move), ())]
 
 

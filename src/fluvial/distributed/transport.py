@@ -60,11 +60,15 @@ def agree(name: str, ranks: Ranks, whole: np.ndarray, *details: int) -> str:
 
 
 def begin_collective(facts: str, ranks: Ranks, request: Any, nbytes: int) -> Operation:
+    count_traffic(facts, ranks, nbytes)
+    return job().begin(request, ranks, ranks, facts)
+
+
+def count_traffic(facts: str, ranks: Ranks, nbytes: int) -> None:
     """`nbytes` would go round a ring of the ranks."""
     kind = facts.partition(" ")[0].replace("-", "_")
     traffic[kind] += 1
     bytes_sent[kind] += nbytes * (len(ranks) - 1) // len(ranks)
-    return job().begin(request, ranks, ranks, facts)
 
 
 def _run(facts: str, ranks: Ranks, request: Any, nbytes: int) -> None:

@@ -22,8 +22,8 @@ def categorical_ordinal_encode(
     tensor([1, 2, 1, 0])
     """
     _check(table, size, input_tensor, hash_precomputed)
-    pairs, count = table.numpy().reshape(-1, 2), int(size)
-    keys, firsts, inverse = np.unique(input_tensor.numpy(), return_index=True, return_inverse=True)
+    pairs, count = table.numpy(force=True).reshape(-1, 2), int(size)
+    keys, firsts, inverse = np.unique(input_tensor.numpy(force=True), return_index=True, return_inverse=True)
     ids, added = np.zeros_like(keys), dict[int, tuple[int, int]]()  # `added` has a pair for each slot
     for number in np.argsort(firsts):
         if key := int(keys[number]):

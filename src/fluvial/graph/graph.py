@@ -8,7 +8,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from fluvial.amp import GradScaler, autocast
+from fluvial.amp import GradScaler
+from fluvial.amp.casting import autocast_everywhere
 from fluvial.autograd import backward
 from fluvial.autograd.modes import no_grad, set_grad_enabled
 from fluvial.core import trees
@@ -224,8 +225,7 @@ class Graph:
                 backward(*arguments, inputs=inputs)
 
     def _build(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        dtype = self.config._amp_dtype
-        with self._scaling_losses(), autocast("cpu", dtype) if dtype else contextlib.nullcontext():
+        with self._scaling_losses(), autocast_everywhere(self.config._amp_dtype):
             return self.build(*args, **kwargs)
 
     @contextlib.contextmanager

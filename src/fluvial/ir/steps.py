@@ -28,6 +28,7 @@ class Temporary:
     """Uninitialised memory that lives from the first step that names it to the last."""
 
     nbytes: int
+    on_gpu: bool = False
 
 
 class Operand(NamedTuple):
@@ -79,14 +80,36 @@ class Launch(NamedTuple):
     error: Callable[[int], Exception] | None
 
 
+class GridLaunch(Launch):
+    """A launch on the GPU, with a block of threads for each task. Made by `GridKernel.launch`."""
+
+    __slots__ = ()
+
+
 class HostCall(NamedTuple):
     """Call a Python function with each operand as a NumPy array. It writes its results into some of them."""
 
     function: Callable[..., None]
     operands: tuple[Operand, ...]
+    # Its form for the GPU. That takes CuPy and then CuPy's arrays, and returns whether it has done the work.
+    on_gpu: Callable[..., bool] | None = None
 
 
-Step: TypeAlias = Launch | HostCall
+class LibraryCall(NamedTuple):
+    """Call a function that queues work on the GPU. It takes a stream, and then each operand's address."""
+
+    function: Callable[..., None]
+    operands: tuple[Operand, ...]
+
+
+class Transfer(NamedTuple):
+    """Copy the second operand to the first, between the host and the GPU. They are dense, with equal strides."""
+
+    operands: tuple[Operand, Operand]
+    waits: bool
+
+
+Step: TypeAlias = Launch | HostCall | LibraryCall | Transfer
 
 
 def choose(condition: bool, if_true: list[Step], if_false: list[Step]) -> list[Step]:

@@ -16,7 +16,7 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from fluvial.ir import naming
-from fluvial.mock.registry import ADDITIONS, REDIRECTS
+from fluvial.mock.registry import ADDITIONS, REDIRECTS, SWITCHES
 
 SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 
@@ -32,15 +32,16 @@ ALIASES = {
     "torchvision": Alias("fluvial.vision", "fluvial.mock.for_torchvision"),
     "flowvision": Alias("fluvial.vision", "fluvial.mock.for_torchvision"),
 }
+_CLOSED = "fluvial", "fluvial.backends", "fluvial.backends.cuda"  # they have internal packages with PyTorch's names
 
 
 def _base_of(name: str) -> ModuleType | None:
-    """Fluvial's module in that place. Its top level has internal packages, such as `ops`, with PyTorch's names."""
+    """Fluvial's module in that place."""
     parent_name, _, child = name.rpartition(".")
     if not parent_name:
         return importlib.import_module(ALIASES[name].base)
     parent = _base_of(parent_name)
-    if parent is None or (parent.__name__ == "fluvial" and child not in parent.__all__):
+    if parent is None or (parent.__name__ in _CLOSED and child not in parent.__all__):
         return None
     if isinstance(found := getattr(parent, child, None), ModuleType):
         return found
@@ -53,6 +54,8 @@ class Facade(ModuleType):
         path, base = f"{self.__name__}.{name}", _base_of(self.__name__)
         if name == "__all__":
             return [name for name in dir(self) if not name.startswith("_")]
+        if hasattr(switches := SWITCHES.get(self.__name__), name) and not name.startswith("_"):
+            return getattr(switches, name)
         if name in ADDITIONS[self.__name__]:
             value = ADDITIONS[self.__name__][name]
         elif path in ADDITIONS or path in REDIRECTS:
@@ -65,6 +68,12 @@ class Facade(ModuleType):
                 value = self._submodule(path)
         setattr(self, name, value)
         return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(switches := SWITCHES.get(self.__name__), name) and not name.startswith("_"):
+            setattr(switches, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def _submodule(self, path: str) -> ModuleType:
         """Libraries patch what they find in `sys.modules`, so it goes there, unless the alias has been turned off."""

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 ADDITIONS: dict[str, dict[str, Any]] = {}  # by module
 REDIRECTS: dict[str, str] = {}  # modules that are other ones, with all that is under them
+SWITCHES: dict[str, object] = {}  # for a module, the object that holds the attributes which programs assign to
 
 
 def add(module: str, *objects: Any, **named: Any) -> None:

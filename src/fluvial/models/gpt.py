@@ -169,7 +169,7 @@ class GPT(nn.Module):
             raise ValueError(f"generate: `count` and `temperature` cannot be negative, but got {count}, {temperature}.")
         if not 0 < top_p <= 1 or (top_k is not None and top_k < 1):
             raise ValueError(f"generate: `top_k` must be positive and `top_p` in (0, 1], but got {top_k}, {top_p}.")
-        context = self.config.context
+        context, tokens = self.config.context, tokens.to(self.token_embedding.weight.device)
         unseen, cache = tokens[..., -context:], None
         for _ in range(count):
             logits, cache = self(unseen, cache)
@@ -179,7 +179,7 @@ class GPT(nn.Module):
             else:
                 unseen = scores.argmax(-1, keepdim=True)
             if unseen.is_global:
-                unseen = unseen.to_global(placement.all("cpu"), sbp.broadcast).to_local()
+                unseen = unseen.to_global(placement.all(unseen.device.type), sbp.broadcast).to_local()
             tokens = ops.cat([tokens, unseen], 1)
             if cache[0][0].shape[2] == context:
                 unseen, cache = tokens[:, -max(context // 2, 1) :], None

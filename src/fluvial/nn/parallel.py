@@ -11,6 +11,7 @@ import numpy as np
 from fluvial.autograd.modes import no_grad
 from fluvial.autograd.reduction import BUCKET_BYTES
 from fluvial.autograd.replicas import Replicas, next_age
+from fluvial.core.device import usable
 from fluvial.core.host import depends_on, read, share_array
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
@@ -131,8 +132,11 @@ def _check(module: Module, device_ids: Any, output_device: Any, bucket_cap_mb: f
     name = "DistributedDataParallel"
     if not isinstance(module, Module):
         raise TypeError(f"{name}: expected a module, but got {type(module).__name__}.")
-    if device_ids or output_device is not None:
-        raise ValueError(f"{name}: the module is on the CPU, so leave `device_ids` and `output_device` out.")
+    if named := [*(device_ids or ()), *[output_device] * (output_device is not None)]:
+        if not any(parameter.is_cuda for parameter in module.parameters()):
+            raise ValueError(f"{name}: the module is on the CPU, so leave `device_ids` and `output_device` out.")
+        if len(device_ids or ()) > 1 or any(usable(device).type != "cuda" for device in named):
+            raise ValueError(f"{name}: `device_ids` and `output_device` can name only the module's GPU, not {named}.")
     if bucket_cap_mb is not None and not bucket_cap_mb >= 0:
         raise ValueError(f"{name}: `bucket_cap_mb` cannot be negative, but got {bucket_cap_mb}.")
     parameters = list(module.parameters())

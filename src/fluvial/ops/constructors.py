@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from typing import Any
 
 from fluvial.core.device import device as Device
+from fluvial.core.device import set_default_device
 from fluvial.core.errors import error, published
 from fluvial.core.meta import Size
 from fluvial.core.promotion import get_default_dtype, set_default_dtype
@@ -69,31 +71,33 @@ class _TensorType(type):
     is_cuda = is_sparse = False
 
     def __call__(cls, *args: Any, device: str | Device | None = None) -> Tensor:
-        return _constructed(args, cls.dtype, device)
+        return _constructed(args, cls.dtype, "cuda" if cls.is_cuda and device is None else device)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.is_cpu
+        kind = "cuda" if cls.is_cuda else "cpu"
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.device.type == kind
 
 
-def _tensor_type(dtype: DType) -> Any:
-    return _TensorType(_NAMES[dtype], (), {"dtype": dtype, "__module__": "fluvial"})
+@functools.cache
+def tensor_type(dtype: DType, is_cuda: bool = False) -> Any:
+    module = "fluvial.cuda" if is_cuda else "fluvial"
+    return _TensorType(_NAMES[dtype], (), {"dtype": dtype, "is_cuda": is_cuda, "__module__": module})
 
 
-BoolTensor, ByteTensor, CharTensor = map(_tensor_type, (dtypes.bool, dtypes.uint8, dtypes.int8))
-ShortTensor, IntTensor, LongTensor = map(_tensor_type, (dtypes.int16, dtypes.int32, dtypes.int64))
-HalfTensor, BFloat16Tensor = map(_tensor_type, (dtypes.float16, dtypes.bfloat16))
-FloatTensor, DoubleTensor = map(_tensor_type, (dtypes.float32, dtypes.float64))
+BoolTensor, ByteTensor, CharTensor = map(tensor_type, (dtypes.bool, dtypes.uint8, dtypes.int8))
+ShortTensor, IntTensor, LongTensor = map(tensor_type, (dtypes.int16, dtypes.int32, dtypes.int64))
+HalfTensor, BFloat16Tensor = map(tensor_type, (dtypes.float16, dtypes.bfloat16))
+FloatTensor, DoubleTensor = map(tensor_type, (dtypes.float32, dtypes.float64))
 
 
-def _dtype_of(kind: Any) -> Any:
-    if kind is Tensor:
-        return get_default_dtype()
+def _type_of(kind: Any) -> Any:
+    """A dtype stays as it is."""
     if not isinstance(kind, str):
-        return kind.dtype if isinstance(kind, _TensorType) else kind
-    package, _, name = kind.partition(".")
+        return tensor_type(get_default_dtype()) if kind is Tensor else kind
+    package, _, name = kind.rpartition(".")
     for dtype, known in _NAMES.items():
-        if package in ("fluvial", "torch", "oneflow") and name == known:
-            return dtype
+        if package.removesuffix(".cuda") in ("fluvial", "torch", "oneflow") and name == known:
+            return tensor_type(dtype, package.endswith(".cuda"))
     raise error(ValueError, f"invalid type {kind!r}. Use a name such as 'fluvial.FloatTensor', or a dtype.")
 
 
@@ -105,7 +109,10 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """
     if dtype is None:
         return f"{naming.library}.{'' if input.is_cpu else f'{input.device.type}.'}{_NAMES[input.dtype]}"
-    return input.to(dtype=_dtype_of(dtype), non_blocking=non_blocking)
+    if not isinstance(kind := _type_of(dtype), _TensorType):
+        return input.to(dtype=kind, non_blocking=non_blocking)
+    device = None if input.is_meta else "cuda" if kind.is_cuda else "cpu"
+    return input.to(device=device, dtype=kind.dtype, non_blocking=non_blocking)
 
 
 published(_type, "type")
@@ -113,8 +120,10 @@ method(_type)
 
 
 def set_default_tensor_type(t: Any, /) -> None:
-    """`set_default_dtype`, by a type's class or name."""
-    set_default_dtype(_dtype_of(t))
+    """`set_default_dtype`, by a type's class or name. A CUDA type also sets the default device."""
+    if getattr(kind := _type_of(t), "is_cuda", False):
+        set_default_device("cuda")
+    set_default_dtype(getattr(kind, "dtype", kind))
 
 
 def typename(obj: Any, /) -> str:

@@ -57,8 +57,6 @@ def check_options(options: Options) -> None:
         raise layout.refusal()
     if not isinstance(layout, Layout | None):
         raise error(TypeError, f"layout must be fluvial.strided, but got {layout!r}.")
-    if options.get("pin_memory"):
-        raise error(NotImplementedError, "pinned memory needs a CUDA backend. Leave `pin_memory` out.")
     if options.get("placement") is not None and options.get("device") is not None:
         raise error(TypeError, "got both `device` and `placement`. A placement names its own devices.")
 
@@ -82,10 +80,13 @@ def made(make: Maker, like: Tensor | tuple[int, ...], default_dtype: DType, opti
     result = make(like, checked_dtype(options.get("dtype"), default_dtype))
     if is_global:
         result = laid_out(result, placement, sbp)
-    return tracked_if_asked(result, options)
+    return pinned_and_tracked(result, options)
 
 
-def tracked_if_asked(result: Tensor, options: Options) -> Tensor:
+def pinned_and_tracked(result: Tensor, options: Options) -> Tensor:
+    """Each only if the options ask for it."""
+    if options.get("pin_memory"):
+        result = result.pin_memory()
     if not options.get("requires_grad"):
         return result
     if not dtypes.is_inexact(result.dtype):
@@ -286,6 +287,8 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
 @method
 def copy_(input: Tensor, other: Tensor, non_blocking: bool = False) -> Tensor:
     """Write `other`, broadcast and converted, into this tensor."""
+    if non_blocking and input.is_cuda and isinstance(other, Tensor):
+        other = other.to(input.device, non_blocking=True)
     return write(input, operand(other))
 
 

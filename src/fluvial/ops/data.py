@@ -25,7 +25,7 @@ from fluvial.distributed.defaults import GlobalMode, is_global_by_default
 from fluvial.distributed.sbp import broadcast
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops.creation import Options, check_options, checked_dtype, tracked_if_asked
+from fluvial.ops.creation import Options, check_options, checked_dtype, pinned_and_tracked
 from fluvial.primitives.methods.conversion import MemoryFormat
 
 __all__ = [
@@ -140,7 +140,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
         result = from_whole(result, options.get("placement"), options.get("sbp"))
     elif options.get("device") is not None or mode is not None:
         result = result.to(usable(options.get("device")))
-    return tracked_if_asked(result, options)
+    return pinned_and_tracked(result, options)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: str | Device | None = None) -> Tensor:

@@ -10,24 +10,29 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from fluvial.backends.cuda import runtime
+from fluvial.backends.cuda.memory import DeviceMemory
 from fluvial.core.device import device as Device
 from fluvial.core.device import usable
 from fluvial.core.errors import error
-from fluvial.core.host import borrow_array, read
-from fluvial.core.meta import checked_sizes
+from fluvial.core.host import borrow_array, computed, read
+from fluvial.core.meta import checked_sizes, meta_of
 from fluvial.core.promotion import get_default_dtype
-from fluvial.core.tensor import Tensor, method, tensor_argument
+from fluvial.core.state import forbid_replay
+from fluvial.core.storage import BorrowedStorage
+from fluvial.core.tensor import Tensor, handle, method, tensor_argument
 from fluvial.distributed.defaults import making_tensors_in
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
-from fluvial.ops.creation import Options, check_options, checked_dtype, empty, tracked_if_asked
+from fluvial.ops.creation import Options, check_options, checked_dtype, empty, pinned_and_tracked
 from fluvial.ops.data import tensor
 from fluvial.primitives.methods.conversion import as_dtype
 
 __all__ = ["asarray", "from_dlpack", "from_file", "frombuffer", "to_dlpack"]
 
-# From dlpack.h: the CPU's number, two codes of types, and where each kind of capsule has the code.
-_CPU, _UNSIGNED, _BFLOAT = 1, 1, 4
+# From dlpack.h: two types of device, two codes of types, and where each kind of capsule has the code.
+_CPU, _CUDA, _UNSIGNED, _BFLOAT = 1, 2, 1, 4
+_DEVICE_BEFORE_CODE = 12  # bytes
 _CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 _is_capsule_of = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -53,7 +58,7 @@ def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, r
         wanted = f"{count} elements" if count >= 0 else "a whole number of elements"
         raise error(ValueError, f"a buffer of {memory.size} bytes does not hold {wanted} of {dtype} at byte {offset}.")
     result = borrow_array(memory[offset : offset + nbytes].view(dtype._numpy))
-    return tracked_if_asked(result, {"requires_grad": requires_grad})
+    return pinned_and_tracked(result, {"requires_grad": requires_grad})
 
 
 def from_file(
@@ -73,7 +78,7 @@ def from_file(
             mapped = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY)
     except (OSError, OverflowError, ValueError) as fault:
         raise error(RuntimeError, f"cannot map {nbytes} bytes of {os.fspath(filename)!r}: {fault}.") from None
-    return tracked_if_asked(frombuffer(mapped, dtype=dtype).to(options.get("device") or "cpu"), options)
+    return pinned_and_tracked(frombuffer(mapped, dtype=dtype).to(options.get("device") or "cpu"), options)
 
 
 def _type_code(capsule: Any) -> ctypes.c_uint8:
@@ -90,11 +95,18 @@ def __dlpack__(
 ) -> Any:
     if input.requires_grad:
         raise error(BufferError, "the tensor requires grad. Export `tensor.detach()` instead.")
-    if stream not in (None, -1):
+    if stream not in (None, -1) and not input.is_cuda:
         raise error(ValueError, f"the CPU has no streams, but got {stream!r}.")
-    is_bfloat = input.dtype is dtypes.bfloat16
-    array: Any = read(input).view(np.uint16) if is_bfloat else read(input)
-    capsule = array.__dlpack__(max_version=max_version, dl_device=dl_device, copy=copy)
+    is_bfloat, options = (
+        input.dtype is dtypes.bfloat16,
+        {"max_version": max_version, "dl_device": dl_device, "copy": copy},
+    )
+    plain = computed(input.view(dtypes.uint16) if is_bfloat else input)
+    if plain.is_cuda:
+        array = plain._data.as_cupy(plain._meta.shape, plain.dtype._numpy, plain._meta.strides)
+        capsule = array.__dlpack__(stream=stream, **options)
+    else:
+        capsule = read(plain).__dlpack__(**options)
     if is_bfloat:
         _type_code(capsule).value = _BFLOAT
     return capsule
@@ -104,7 +116,7 @@ def __dlpack__(
 def __dlpack_device__(input: Tensor) -> tuple[int, int]:
     if input.is_meta:
         raise error(ValueError, "a tensor on the meta device has no memory to export.")
-    return _CPU, 0
+    return (_CUDA, input.device.index or 0) if input.is_cuda else (_CPU, 0)
 
 
 def to_dlpack(tensor: Tensor) -> Any:
@@ -125,20 +137,36 @@ def from_dlpack(ext_tensor: Any, *, device: str | Device | None = None, copy: bo
     """
     capsule = ext_tensor
     if hasattr(ext_tensor, "__dlpack__"):
+        is_on_gpu = hasattr(ext_tensor, "__dlpack_device__") and ext_tensor.__dlpack_device__()[0] == _CUDA
+        stream = {"stream": runtime.current_stream().ptr or 1} if is_on_gpu else {}  # 1 is the default stream
         try:
-            capsule = ext_tensor.__dlpack__(max_version=(1, 0))
+            capsule = ext_tensor.__dlpack__(max_version=(1, 0), **stream)
         except TypeError:  # an older library
-            capsule = ext_tensor.__dlpack__()
+            capsule = ext_tensor.__dlpack__(**stream)
     code, is_versioned = _type_code(capsule), _is_capsule_of(capsule, b"dltensor_versioned")
     if is_bfloat := code.value == _BFLOAT:
         code.value = _UNSIGNED
-    exporter: Any = types.SimpleNamespace(__dlpack__=lambda **options: capsule)
+    where = tuple((ctypes.c_int32 * 2).from_address(ctypes.addressof(code) - _DEVICE_BEFORE_CODE))
+    exporter: Any = types.SimpleNamespace(__dlpack__=lambda **options: capsule, __dlpack_device__=lambda: where)
+    result = _borrowed_on_gpu(exporter, usable(where[1])) if where[0] == _CUDA else _borrowed(exporter, is_versioned)
+    return asarray(result.view(dtypes.bfloat16) if is_bfloat else result, device=device, copy=copy)
+
+
+def _borrowed_on_gpu(exporter: Any, gpu: Device) -> Tensor:
+    array = runtime.cupy().from_dlpack(exporter)
+    if min(array.strides, default=0) < 0:
+        raise error(ValueError, f"strides {array.strides} are negative. Pass a copy of the array instead.")
+    forbid_replay()
+    meta = meta_of(array.shape, dtypes.of_numpy(array.dtype), gpu, [step // array.itemsize for step in array.strides])
+    return handle(meta, BorrowedStorage(DeviceMemory(array.data, array.data.ptr, meta.nbytes)))
+
+
+def _borrowed(exporter: Any, is_versioned: bool) -> Tensor:
     array = np.from_dlpack(exporter)
     if not is_versioned:  # such a capsule cannot say that it is writable, and NumPy assumes that it is not
         interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
         array = np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array))
-    result = borrow_array(array.view(dtypes.bfloat16._numpy) if is_bfloat else array)
-    return asarray(result, device=device, copy=copy)
+    return borrow_array(array)
 
 
 def _on_own_memory(obj: Any, dtype: DType | None) -> Tensor | None:

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import enum
+from typing import Any
 
+from fluvial.backends.cuda.memory import allocate_pinned, lend
+from fluvial.core.device import usable
 from fluvial.core.errors import error
+from fluvial.core.host import computed
 from fluvial.core.meta import memory_order
-from fluvial.core.tensor import Tensor, method, tensor_argument
+from fluvial.core.state import forbid_replay
+from fluvial.core.storage import PinnedStorage
+from fluvial.core.tensor import Tensor, handle, method, piece_of, tensor_argument
 from fluvial.ir import naming
 
 __all__ = ["get_device", "is_same_size", "is_signed", "layout", "strided"]
@@ -91,12 +97,27 @@ def dim_order(input: Tensor) -> tuple[int, ...]:
 
 
 @method
+def record_stream(input: Tensor, stream: Any) -> None:
+    """Say that another `cuda.Stream` uses this tensor, so that its memory is not used again before that is done."""
+    if not input.is_cuda:
+        raise error(NotImplementedError, f"only a GPU has streams, but the tensor is on {input.device}.")
+    lend(computed(piece_of(input))._storage.memory, stream._native)
+
+
+@method
 def is_pinned(input: Tensor) -> bool:
-    """False: pinned memory needs a CUDA backend."""
-    return False
+    """Whether the tensor is in host memory that the GPU can copy from by itself."""
+    return type(input._storage) is PinnedStorage
 
 
 @method
 def pin_memory(input: Tensor) -> Tensor:
-    """Refused: pinned memory needs a CUDA backend."""
-    raise error(NotImplementedError, "pinned memory needs a CUDA backend. Use the tensor as it is.")
+    """The tensor in pinned memory, from which `to("cuda", non_blocking=True)` need not wait."""
+    if is_pinned(input):
+        return input
+    if not input.is_cpu or input._level is not None:
+        raise error(RuntimeError, f"only a local tensor on the CPU can be pinned, but this one is on {input.device}.")
+    usable("cuda")
+    forbid_replay()
+    meta = input._meta if input._meta.is_dense else input._meta.fresh(input.shape)
+    return handle(meta, PinnedStorage(allocate_pinned(meta.nbytes))).copy_(input)

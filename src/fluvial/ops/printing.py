@@ -150,7 +150,7 @@ def __repr__(tensor: Tensor) -> str:
     meta = refresh(tensor)._meta
     opening = "tensor(" if type(tensor).__module__.partition(".")[0] == "fluvial" else f"{type(tensor).__name__}("
     size, kind = f"size={meta.shape}", meta.dtype._kind
-    suffixes = ["device='meta'"] if tensor.is_meta else []
+    suffixes = [] if tensor.is_cpu else [f"device='{meta.device}'"]
     if meta.layout is not None:
         suffixes = [f"{name}={getattr(tensor, name)}" for name in ("placement", "sbp")]
     # The dtype is left out where the text, typed back in, would give it.

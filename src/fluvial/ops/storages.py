@@ -16,7 +16,7 @@ from fluvial.core.errors import error
 from fluvial.core.host import borrow_array, computed
 from fluvial.core.meta import checked_sizes, meta_of
 from fluvial.core.state import forbid_replay, state
-from fluvial.core.storage import SharedStorage
+from fluvial.core.storage import BorrowedStorage, SharedStorage
 from fluvial.core.tensor import Tensor, alias, handle, method
 from fluvial.ir import dtypes, naming
 from fluvial.ir.dtypes import dtype as DType
@@ -78,6 +78,9 @@ class _Elements:
             return self._flat[operator.index(index)].item()
         if index.step not in (None, 1):
             raise RuntimeError(f"a storage can be sliced only with a step of 1, but got {index.step}.")
+        if self._flat.is_cuda:
+            part = computed(self._flat[index])
+            return self._on(handle(part._meta, BorrowedStorage(part._data[: part.nbytes])))
         return self._on(borrow_array(self._flat.numpy()[index]))
 
     def __setitem__(self, index: int | slice, value: complex) -> None:
@@ -95,6 +98,16 @@ class _Elements:
 
     def clone(self) -> Self:
         return self._on(self._flat.clone())
+
+    def to(self, *, device: str | int | Device, non_blocking: bool = False) -> Self:
+        moved = self._flat.to(device, non_blocking=non_blocking)
+        return self if moved is self._flat else self._on(moved)
+
+    def cpu(self) -> Self:
+        return self.to(device="cpu")
+
+    def cuda(self, device: str | int | Device | None = None, non_blocking: bool = False) -> Self:
+        return self.to(device="cuda" if device is None else device, non_blocking=non_blocking)
 
     def is_shared(self) -> bool:
         return self._flat.is_shared()
@@ -297,7 +310,7 @@ def share_memory_(input: Tensor) -> Tensor:
     from multiprocessing.reduction import DupFd, ForkingPickler
 
     _check_local(input)
-    if is_shared(input):
+    if is_shared(input) or input.is_cuda:  # as in PyTorch
         return input
     forbid_replay()
     memory: np.ndarray = computed(input)._storage.memory

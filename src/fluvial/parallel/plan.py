@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fluvial import nn, ops
+from fluvial.core.device import CPU, usable
 from fluvial.distributed import env, sbp
 from fluvial.distributed.placements import placement
 
@@ -25,6 +26,7 @@ class ParallelPlan:
     - "pipeline" gives each stage a run of layers.
 
     Neighbouring ranks share the tensor parallelism, which talks the most, and the furthest apart form the pipeline.
+    `device` is "cpu" or "cuda".
 
     >>> ParallelPlan("tensor"), ParallelPlan(data=1, tensor=1)
     (ParallelPlan('tensor', ranks=[0]), ParallelPlan(ranks=[0], data=1, tensor=1))
@@ -40,6 +42,7 @@ class ParallelPlan:
         data: int | None = None,
         tensor: int | None = None,
         pipeline: int | None = None,
+        device: str = "cpu",
     ) -> None:
         given = {"data": data, "tensor": tensor, "pipeline": pipeline}
         self._sizes = {name: size for name, size in given.items() if size is not None}
@@ -48,6 +51,7 @@ class ParallelPlan:
         self.kind = kind or ("mixed" if self._sizes else "none")
         if self.kind == "none" and ranks is not None:
             raise ValueError("ParallelPlan: 'none' keeps tensors local, so it takes no `ranks`.")
+        self.device = usable(device)
         self.ranks = list(range(env.get_world_size()) if ranks is None else ranks)
         sizes = self._sizes or {self.kind: len(self.ranks)}
         are_counts = all(type(size) is int and size > 0 for size in sizes.values())
@@ -57,7 +61,7 @@ class ParallelPlan:
             )
         self._axes: list[str] = [name for name in ("data", "tensor") if name in sizes] or ["replica"]
         meshes = np.reshape(self.ranks, [-1, *(sizes.get(name, 1) for name in self._axes)])
-        self._stages = [] if self.kind == "none" else [placement("cpu", mesh) for mesh in meshes]
+        self._stages = [] if self.kind == "none" else [placement(self.device.type, mesh) for mesh in meshes]
 
     def __repr__(self) -> str:
         if self._sizes:
@@ -81,13 +85,15 @@ class ParallelPlan:
     def activations(self, x: Tensor, stage: placement | None) -> Tensor:
         """`x` on `stage`, with its first dimension split as the batch is. A local `x` is the whole, on every rank."""
         if stage is None:
-            return x
+            return x if self.device is CPU else x.to(self.device)
         whole = ops.tensor(x, placement=stage, sbp=self._split("data", None)) if x.is_local else x
         return whole.to_global(stage, self._split("data", 0))
 
     def _placed(self, tensor: Tensor, stage: placement | None, dim: int | None) -> Tensor:
         if stage is None:
-            return tensor.to_global(placement.all("cpu"), sbp.broadcast).to_local() if tensor.is_global else tensor
+            if tensor.is_global:
+                tensor = tensor.to_global(placement.all(tensor.device.type), sbp.broadcast).to_local()
+            return tensor if self.device is CPU else tensor.to(self.device)
         if tensor.is_local:
             tensor = tensor.to_global(stage, self._split("tensor", None), check_meta=False)
         return tensor.to_global(stage, self._split("tensor", dim))

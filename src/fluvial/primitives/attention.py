@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from fluvial.backends.cpu import CpuBackend
+from fluvial.core.device import Backend
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call, Labels, Primitive
 from fluvial.core.tensor import Tensor
@@ -55,8 +55,8 @@ class Attention(_SplitByBatch):
     def infer(self, q: Meta, k: Meta, v: Meta, mask: Meta | None = None, *, causal: bool, scale: float) -> Any:
         return _results(q, v)
 
-    def lower(self, backend: CpuBackend, out: Operand, totals: Operand, *inputs: Operand, **named: Any) -> list[Step]:
-        q, k, v, mask = (*inputs, None)[:4]
+    def lower(self, backend: Backend, out: Operand, totals: Operand, *inputs: Operand, **named: Any) -> list[Step]:
+        (q, k, v), mask = inputs[:3], (*inputs, None)[3]
         return backend.attention(out, _per_row(totals), q, k, v, mask, named["causal"], named["scale"])
 
     def vjp(
@@ -98,8 +98,8 @@ class DroppedAttention(_SplitByBatch):
     ) -> Any:
         return _results(q, v)
 
-    def lower(self, backend: CpuBackend, out: Operand, totals: Operand, *inputs: Operand, **named: Any) -> list[Step]:
-        q, k, v, draws, mask = (*inputs, None)[:5]
+    def lower(self, backend: Backend, out: Operand, totals: Operand, *inputs: Operand, **named: Any) -> list[Step]:
+        (q, k, v, draws), mask = inputs[:4], (*inputs, None)[4]
         causal, scale, rate = named.values()
         return backend.attention(out, _per_row(totals), q, k, v, mask, causal, scale, draws, rate)
 
@@ -196,10 +196,12 @@ class AttentionGrad(_SplitByBatch):
     def infer(self, grad: Meta, q: Meta, k: Meta, v: Meta, *rest: Meta, causal: bool, scale: float, rate: float) -> Any:
         return tuple(_nested_like(x, x.shape) for x in (q, k, v))
 
-    def lower(self, backend: CpuBackend, *arrays: Operand, causal: bool, scale: float, rate: float) -> list[Step]:
-        *gradients_and_inputs, out, totals = arrays[:9]
+    def lower(self, backend: Backend, *arrays: Operand, causal: bool, scale: float, rate: float) -> list[Step]:
+        dq, dk, dv, grad, q, k, v, out, totals = arrays[:9]
         draws, mask = _draws_and_mask(arrays[9:], rate)
-        return backend.attention_grad(*gradients_and_inputs, mask, out, _per_row(totals), causal, scale, draws, rate)
+        return backend.attention_grad(
+            dq, dk, dv, grad, q, k, v, mask, out, _per_row(totals), causal, scale, draws, rate
+        )
 
     def decompose(self, grad: Tensor, *operands: Tensor, **named: Any) -> tuple[Tensor, ...]:
         return _gradients(grad, None, operands[:5], operands[5:], **named)[:3]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fluvial.backends.cpu import CpuBackend
+from fluvial.core.device import Backend
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call, Labels, Primitive
 from fluvial.core.tensor import Tensor
@@ -23,7 +23,7 @@ class AddRows(Primitive):
     def infer(self, table: Meta, rows: Meta, bags: Meta, factors: Meta, *, count: int) -> Meta:
         return factors.fresh((*table.shape[:-2], count, table.shape[-1]))
 
-    def lower(self, backend: CpuBackend, out: Operand, *operands: Operand, count: int) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, *operands: Operand, count: int) -> list[Step]:
         return backend.add_rows(out, *operands)
 
     def labels(self, call: Call) -> Labels:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fluvial.backends.cpu import CpuBackend
+from fluvial.core.device import Backend
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call, Label, Labels, Primitive
 from fluvial.core.tensor import Tensor
@@ -72,8 +72,8 @@ class Convolution(_Trilinear):
         check_same_dtype(x, w, bias)
         return image_like((x.shape[0], w.shape[0], *spatial), x, w)
 
-    def lower(self, backend: CpuBackend, out: Operand, *inputs: Operand, **named: Any) -> list[Step]:
-        return backend.convolution(out, *(*inputs, None)[:3], named["window"], named["groups"])
+    def lower(self, backend: Backend, out: Operand, *inputs: Operand, **named: Any) -> list[Step]:
+        return backend.convolution(out, inputs[0], inputs[1], (*inputs, None)[2], named["window"], named["groups"])
 
     def vjp_x(self, grad: Tensor, w: Tensor, window: Window, groups: int, call: Call) -> Tensor:
         return input_grad(grad, w, attributes=(window, groups, call.operands[0].shape[2:]))
@@ -92,8 +92,8 @@ class InputGrad(_Trilinear):
     def infer(self, y: Meta, w: Meta, *, window: Window, groups: int, spatial: Sizes) -> Meta:
         return image_like((y.shape[0], w.shape[1] * groups, *spatial), y, w)
 
-    def lower(self, backend: CpuBackend, *arrays: Operand, **named: Any) -> list[Step]:
-        return backend.convolution_input_grad(*arrays, named["window"], named["groups"])
+    def lower(self, backend: Backend, out: Operand, y: Operand, w: Operand, **named: Any) -> list[Step]:
+        return backend.convolution_input_grad(out, y, w, named["window"], named["groups"])
 
     def vjp_y(self, grad: Tensor, w: Tensor, window: Window, groups: int, call: Call) -> Tensor:
         return convolution(grad, w, attributes=(window, groups, call.operands[0].shape[2:]))
@@ -109,8 +109,8 @@ class WeightGrad(_Trilinear):
     def infer(self, y: Meta, x: Meta, *, window: Window, groups: int, spatial: Sizes) -> Meta:
         return y.fresh((y.shape[1], x.shape[1] // groups, *spatial))
 
-    def lower(self, backend: CpuBackend, *arrays: Operand, **named: Any) -> list[Step]:
-        return backend.convolution_weight_grad(*arrays, named["window"], named["groups"])
+    def lower(self, backend: Backend, out: Operand, y: Operand, x: Operand, **named: Any) -> list[Step]:
+        return backend.convolution_weight_grad(out, y, x, named["window"], named["groups"])
 
     def vjp_y(self, grad: Tensor, x: Tensor, window: Window, groups: int, call: Call) -> Tensor:
         return convolution(x, grad, attributes=(window, groups, call.operands[0].shape[2:]))

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fluvial.backends.cpu import CpuBackend
 from fluvial.backends.numpy import philox as numpy_philox
+from fluvial.core.device import Backend
 from fluvial.core.dispatch import apply
 from fluvial.core.meta import Meta, broadcast_shapes, memory_order, meta_of
 from fluvial.core.primitive import Call, Piece, Primitive
@@ -110,7 +110,7 @@ class Blank(Primitive):
     def infer(self, like: Meta, *, shape: tuple[int, ...]) -> Meta:
         return meta_of(shape, dtypes.bool, like.device, (0,) * len(shape))
 
-    def lower(self, backend: CpuBackend, out: Operand, like: Operand, *, shape: tuple[int, ...]) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, like: Operand, *, shape: tuple[int, ...]) -> list[Step]:
         return []
 
     def batch(self, call: Call, size: int, operands: Sequence[Tensor], batched: Sequence[bool]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,11 @@ class Transform(Primitive):
             workers = get_num_threads() if out.size >= _WORTH_THREADS else 1
             out[...] = getattr(scipy.fft, self.routine)(x, points, dims, norm, workers=workers)
 
-        return [HostCall(run, (*results, *operands))] if call.result.numel else []
+        def run_on_gpu(xp: Any, out: Any, x: Any) -> bool:
+            out[...] = getattr(xp.fft, self.routine)(x, points, dims, norm)
+            return True
+
+        return [HostCall(run, (*results, *operands), run_on_gpu)] if call.result.numel else []
 
     def labels(self, call: Call) -> Labels:
         return labels_except(call, *call.named["dims"])

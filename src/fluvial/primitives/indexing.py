@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fluvial.backends.cpu import CpuBackend, Explain
-from fluvial.backends.executable import link
-from fluvial.core.device import backend_of
+from fluvial.backends.cpu import Explain
+from fluvial.core.device import Backend, backend_of
 from fluvial.core.errors import error
 from fluvial.core.host import read, share_array
 from fluvial.core.level import constant_beside, split_like
@@ -68,7 +67,7 @@ class Gather(Primitive):
         return x.fresh(index.shape)
 
     def lower(
-        self, backend: CpuBackend, out: Operand, x: Operand, index: Operand, *, dim: int, fault: type[Exception]
+        self, backend: Backend, out: Operand, x: Operand, index: Operand, *, dim: int, fault: type[Exception]
     ) -> list[Step]:
         return backend.gather(out, x, index, dim + len(x.shape), functools.partial(_out_of_range, fault, x.shape[dim]))
 
@@ -98,18 +97,18 @@ class Scatter(Primitive):
         return x.fresh(x.shape)
 
     def lower(
-        self, backend: CpuBackend, out: Operand, x: Operand, *rest: Operand, dim: int, fault: type[Exception]
+        self, backend: Backend, out: Operand, x: Operand, *rest: Operand, dim: int, fault: type[Exception]
     ) -> list[Step]:
         return backend.copy(out, x) + self.lower_in_place(backend, out, *rest, dim=dim, fault=fault)
 
     def lower_in_place(
-        self, backend: CpuBackend, out: Operand, index: Operand, source: Operand, *, dim: int, fault: type[Exception]
+        self, backend: Backend, out: Operand, index: Operand, source: Operand, *, dim: int, fault: type[Exception]
     ) -> list[Step]:
         explain = functools.partial(_out_of_range, fault, out.shape[dim])
         return self.moves(backend, out, index, source, dim + len(out.shape), explain)
 
     def moves(
-        self, backend: CpuBackend, out: Operand, index: Operand, source: Operand, dim: int, explain: Explain
+        self, backend: Backend, out: Operand, index: Operand, source: Operand, dim: int, explain: Explain
     ) -> list[Step]:
         return backend.scatter(out, index, source, dim, self.accumulates, explain)
 
@@ -232,7 +231,7 @@ def scatter_into(primitive: Scatter, x: Tensor, index: Tensor, source: Tensor, d
     if "in_place" not in call.memo:
         arrays = [meta.operand(number) for number, meta in enumerate(call.operands)]
         steps = primitive.lower_in_place(backend_of(x.device), *arrays, **call.named)
-        call.memo["in_place"] = link(steps, 3, [label_of([call])])
+        call.memo["in_place"] = backend_of(x.device).link(steps, 3, [label_of([call])])
     x._storage.prepare_for_write()
     call.memo["in_place"](x._data, index._data, source._data)
     x._storage.version += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fluvial.backends.cpu import CpuBackend
+from fluvial.core.device import Backend
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call, Labels, Primitive
@@ -53,7 +53,7 @@ class Concatenate(Primitive):
             shape, order=channels_last_order(parts[0]) if all(map(channels_last_order, parts)) else None
         )
 
-    def lower(self, backend: CpuBackend, out: Operand, *parts: Operand, dim: int) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, *parts: Operand, dim: int) -> list[Step]:
         steps, start = [], 0
         for part in parts:
             steps += backend.copy(_part(out, part.shape, dim, start), part)
@@ -87,7 +87,7 @@ class Embed(Primitive):
         return x.fresh(_with_size(x, dim, size))
 
     def lower(
-        self, backend: CpuBackend, out: Operand, x: Operand, *, dim: int, start: int, step: int, size: int
+        self, backend: Backend, out: Operand, x: Operand, *, dim: int, start: int, step: int, size: int
     ) -> list[Step]:
         return backend.loops(zeroing(out)) + backend.copy(_part(out, x.shape, dim, start, step), x)
 

@@ -80,4 +80,4 @@ class LoopPrimitive(Primitive):
         arrays.append(results[0].view(space.shape, space.write))
         reduced = space.reduced or (False,) * len(space.shape)
         nest = LoopNest(body.terms(), space.shape, reduced, tuple(arrays), positions, self.explain_failure(call))
-        return backend_of(call.result.device).loops(nest)
+        return backend_of(call.device).loops(nest)

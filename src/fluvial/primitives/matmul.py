@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fluvial.backends.cpu import CpuBackend
+from fluvial.core.device import Backend
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta, broadcast_shapes
 from fluvial.core.primitive import Call, Labels, Primitive
@@ -56,7 +56,7 @@ class MatMul(Primitive):
         shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         return _with_bias(a.fresh(shape), bias)
 
-    def lower(self, backend: CpuBackend, out: Operand, a: Operand, b: Operand, *bias: Operand) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, a: Operand, b: Operand, *bias: Operand) -> list[Step]:
         a, b = (x.expand(out.shape[:-2] + x.shape[-2:]) for x in (a, b))
         return backend.matmul(out, a, b, bias[0].expand(out.shape) if bias else None)
 
@@ -106,7 +106,7 @@ class Linear(Primitive):
         result = matmul.infer(x if x.ndim > 1 else x.fresh((1, *x.shape)), weight.fresh(weight.shape[::-1]))
         return _with_bias(x.fresh(result.shape[-x.ndim :]), bias)
 
-    def lower(self, backend: CpuBackend, out: Operand, x: Operand, weight: Operand, *bias: Operand) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, x: Operand, weight: Operand, *bias: Operand) -> list[Step]:
         if len(x.shape) == 1:
             out, x = out.expand((1, *out.shape)), x.expand((1, *x.shape))
         return matmul.lower(backend, out, x, weight.permute((1, 0)), *bias)

@@ -66,6 +66,8 @@ copy, overwrite = Copy(), Overwrite()
 
 def write(destination: Tensor, source: Tensor, *, derived: bool = False) -> Tensor:
     """`destination.copy_(source)`. A source `derived` from the destination carries all its history already."""
+    if source._meta.device is not destination._meta.device and (source._meta.ndim or not source.is_cpu):
+        source = source.to(destination._meta.device)
     call = copy.call(((), refresh(destination)._meta, refresh(source)._meta))
     if destination._view is destination._level is source._level is destination._node is source._node is None:
         _write_locally(call, destination, source)
@@ -120,7 +122,7 @@ def _check_not_leaf(destination: Tensor, base: Tensor) -> None:
 
 def _write_locally(call: Call, destination: Tensor, source: Tensor) -> None:
     storage = destination._storage
-    if call.on_cpu:
+    if call.has_values:
         if _may_overlap(destination, source):
             source = copy_of(source.detach())
             call = copy.call(((), destination._meta, source._meta))

@@ -91,9 +91,8 @@ class Pointwise(Elementwise):
     def infer(self, *operands: Meta) -> Meta:
         shape = broadcast_shapes(*(meta.shape for meta in operands))
         dtype = self.result_dtype(self.promote(operands)[-1])
-        device = next((meta.device for meta in operands if meta.device is not CPU), CPU)
         is_number = all(meta.is_number for meta in operands)
-        return meta_of(shape, dtype, device, strides_in(shape, memory_order(shape, operands)), is_number=is_number)
+        return meta_of(shape, dtype, CPU, strides_in(shape, memory_order(shape, operands)), is_number=is_number)
 
     def converted(self, call: Call, body: Body, args: Sequence[int]) -> list[int]:
         # As in PyTorch, a Python number keeps float32's precision in 16-bit arithmetic.

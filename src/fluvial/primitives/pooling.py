@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fluvial.backends.cpu import CpuBackend
+from fluvial.core.device import Backend
 from fluvial.core.meta import Meta, meta_of
 from fluvial.core.primitive import Call, Labels, Primitive
 from fluvial.core.tensor import Tensor
@@ -39,8 +39,10 @@ class MaxPool(_Pooling):
         out = image_like((*x.shape[:2], *spatial), x)
         return out, meta_of(out.shape, dtypes.int64, out.device, out.strides)
 
-    def lower(self, backend: CpuBackend, *arrays: Operand, window: Window | None, spatial: Sizes) -> list[Step]:
-        return backend.max_pool(*arrays, window) if arrays[0].numel else []
+    def lower(
+        self, backend: Backend, out: Operand, indices: Operand, x: Operand, *, window: Window | None, spatial: Sizes
+    ) -> list[Step]:
+        return backend.max_pool(out, indices, x, window) if out.numel else []
 
     def vjp_x(self, grad: Sequence[Tensor], indices: Tensor, call: Call) -> Tensor:
         (x,) = call.operands
@@ -54,8 +56,8 @@ class WindowSum(_Pooling):
     def infer(self, x: Meta, *, window: Window, spatial: Sizes) -> Meta:
         return image_like((*x.shape[:2], *spatial), x)
 
-    def lower(self, backend: CpuBackend, *arrays: Operand, window: Window, spatial: Sizes) -> list[Step]:
-        return backend.window_sum(*arrays, window)
+    def lower(self, backend: Backend, out: Operand, x: Operand, *, window: Window, spatial: Sizes) -> list[Step]:
+        return backend.window_sum(out, x, window)
 
     def vjp_x(self, grad: Tensor, window: Window, call: Call) -> Tensor:
         return window_spread(grad, attributes=(window, call.operands[0].shape[2:]))
@@ -64,8 +66,8 @@ class WindowSum(_Pooling):
 class WindowSpread(WindowSum):
     """The transpose of `WindowSum`: each element is added to all of its window."""
 
-    def lower(self, backend: CpuBackend, *arrays: Operand, window: Window, spatial: Sizes) -> list[Step]:
-        return backend.window_spread(*arrays, window)
+    def lower(self, backend: Backend, out: Operand, x: Operand, *, window: Window, spatial: Sizes) -> list[Step]:
+        return backend.window_spread(out, x, window)
 
     def vjp_x(self, grad: Tensor, window: Window, call: Call) -> Tensor:
         return window_sum(grad, attributes=(window, call.operands[0].shape[2:]))
@@ -79,7 +81,7 @@ class Resample(_Pooling):
     def infer(self, x: Meta, *, filters: tuple[Filter, ...]) -> Meta:
         return image_like((*x.shape[:2], *(filter.size for filter in filters)), x)
 
-    def lower(self, backend: CpuBackend, out: Operand, x: Operand, *, filters: tuple[Filter, ...]) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, x: Operand, *, filters: tuple[Filter, ...]) -> list[Step]:
         return backend.resample(out, x, filters) if out.numel and x.numel else backend.loops(zeroing(out))
 
     def vjp_x(self, grad: Tensor, filters: tuple[Filter, ...]) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fluvial.backends.cpu import CpuBackend
+from fluvial.core.device import Backend
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call, Labels, Primitive
 from fluvial.core.tensor import Tensor, operand
@@ -38,7 +38,7 @@ class Scan(Primitive):
     def infer(self, *operands: Meta, dim: int, reverse: bool) -> Meta:
         return operands[0].fresh(operands[0].shape)
 
-    def lower(self, backend: CpuBackend, out: Operand, *operands: Operand, dim: int, reverse: bool) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, *operands: Operand, dim: int, reverse: bool) -> list[Step]:
         return backend.scan(self.scanner, out, operands, dim + len(out.shape), reverse)
 
     def labels(self, call: Call) -> Labels:

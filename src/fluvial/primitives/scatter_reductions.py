@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fluvial.backends.cpu import CpuBackend, Explain
-from fluvial.backends.llvm.processor import host
-from fluvial.backends.numpy import indexing as numpy_indexing
+from fluvial.backends.cpu import Explain
+from fluvial.core.device import Backend
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call
 from fluvial.core.tensor import Tensor, operand
 from fluvial.ir import dtypes
 from fluvial.ir.nest import Reducer
 from fluvial.ir.steps import Operand, Step
-from fluvial.kernels import indexing
 from fluvial.primitives.creation import full_like
 from fluvial.primitives.indexing import Scatter, picked, scatter_add, scattered
 from fluvial.primitives.logic import choose
@@ -27,11 +25,9 @@ class ScatterReduce(Scatter):
     linear_in = ()
 
     def moves(
-        self, backend: CpuBackend, out: Operand, index: Operand, source: Operand, dim: int, explain: Explain
+        self, backend: Backend, out: Operand, index: Operand, source: Operand, dim: int, explain: Explain
     ) -> list[Step]:
-        if backend.generates_code and indexing.is_native(out.dtype, accumulate=True):
-            return indexing.plan_scatter_reduce(host().target, out, index, source, dim, self.reducer.native, explain)
-        return numpy_indexing.scatter_reduce(out, index, source, dim, self.reducer.reference, explain)
+        return backend.scatter_reduce(out, index, source, dim, self.reducer, explain)
 
 
 class ScatterProduct(ScatterReduce):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from fluvial.backends.cpu import CpuBackend
+from fluvial.core.device import Backend
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call, Labels, Primitive
 from fluvial.core.tensor import Tensor, operand
@@ -43,7 +43,7 @@ class PathSums(_OverTrellis):
     def infer(self, scores: Meta, leaps: Meta) -> Meta:
         return scores.fresh(scores.shape)
 
-    def lower(self, backend: CpuBackend, out: Operand, scores: Operand, leaps: Operand) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, scores: Operand, leaps: Operand) -> list[Step]:
         return backend.path_sums(out, scores, leaps)
 
     def vjp_scores(self, grad: Tensor, leaps: Tensor, out: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ class PathFlow(_OverTrellis):
     def infer(self, terms: Meta, stay: Meta, step: Meta, leap: Meta, *, reverse: bool) -> Meta:
         return terms.fresh(terms.shape)
 
-    def lower(self, backend: CpuBackend, out: Operand, *operands: Operand, reverse: bool) -> list[Step]:
+    def lower(self, backend: Backend, out: Operand, *operands: Operand, reverse: bool) -> list[Step]:
         return backend.path_flow(out, *operands, reverse)
 
     def vjp(

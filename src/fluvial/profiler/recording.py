@@ -43,7 +43,7 @@ def record_function(name: str) -> Iterator[None]:
 
 
 def _kernel_name(step: Step) -> str:
-    function = step.kernel if isinstance(step, Launch) else getattr(step.function, "func", step.function)
+    function = step.kernel if isinstance(step, Launch) else getattr(step[0], "func", step[0])
     module = getattr(function, "__module__", "").removeprefix("fluvial.").removeprefix("kernels.")
     return f"{module.removeprefix('backends.')}.{getattr(function, '__name__', 'host').lstrip('_')}"
 
@@ -70,7 +70,7 @@ class profile:
         record_shapes: bool = False,  # they cost nothing, and so are always there
     ) -> None:
         if ProfilerActivity.CUDA in list(activities or ()):
-            warnings.warn("profile: CUDA is not available, so only the CPU is watched.", stacklevel=2)
+            warnings.warn("profile: only the CPU is watched. For CUDA's kernels, use Nsight Systems.", stacklevel=2)
         self._spans: list[timeline.Span] = []
         self._events: list[Event] | None = None
         self._start: int | None = None

@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
+from fluvial.backends.cuda.runtime import device_count
 from fluvial.core.device import device as Device
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.placements import placement as Placement
@@ -86,6 +87,8 @@ def _placed(map_location: MapLocation, storage: UntypedStorage, location: str) -
     elif map_location is not None:
         location = str(map_location.get(location, location) if isinstance(map_location, Mapping) else map_location)
     kind = location.partition(":")[0]
+    if kind == "cuda" and device_count():
+        return storage.to(device=location)
     if kind not in ("cpu", "meta"):
         raise NotImplementedError(f"load: a tensor belongs on {location!r}, which is missing. Pass map_location='cpu'.")
     return storage if kind == "cpu" else UntypedStorage(len(storage), device=kind)

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from fluvial.backends.allocator import allocate
+from fluvial.backends.cuda.failures import on_host
+from fluvial.backends.cuda.memory import DeviceMemory, uploaded
 from fluvial.core.device import device as Device
 from fluvial.core.device import usable
 from fluvial.core.dispatch import refresh
 from fluvial.core.host import computed
 from fluvial.core.meta import meta_of
 from fluvial.core.state import state
-from fluvial.core.storage import BorrowedStorage, SharedStorage, Storage
+from fluvial.core.storage import BorrowedStorage, PinnedStorage, SharedStorage, Storage
 from fluvial.core.tensor import Tensor, alias, handle, method
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.nn.parameter import Parameter
@@ -25,9 +27,12 @@ _TAPE_ATTRIBUTES = "_grad", "_rewrites", "_retaining", "_idle_leaf"
 
 
 # Pickles name the next two functions, so they keep their names and their arguments.
-def rebuild_storage(memory: np.ndarray | None) -> Storage:
+def rebuild_storage(memory: np.ndarray | None, on_gpu: bool = False) -> Storage:
     if memory is None:
         return Storage(None)
+    if on_gpu:
+        usable("cuda")
+        return Storage(uploaded(memory))
     own = allocate(memory.size)
     own[:] = memory
     return Storage(own)
@@ -46,8 +51,13 @@ def rebuild_tensor(
     return leaf_of(cls, handle(meta_of(shape, dtype, usable(device), strides), storage, offset), requires_grad)
 
 
-for _kind in Storage, BorrowedStorage, SharedStorage:
-    copyreg.pickle(_kind, lambda storage: (rebuild_storage, (storage.memory,)))
+def _reduced(storage: Storage) -> tuple[Any, ...]:
+    memory = storage.memory
+    return rebuild_storage, (on_host(memory), True) if type(memory) is DeviceMemory else (memory,)
+
+
+for _kind in Storage, BorrowedStorage, PinnedStorage, SharedStorage:
+    copyreg.pickle(_kind, _reduced)
 
 
 def leaf_of(cls: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
@@ -80,7 +90,7 @@ def __deepcopy__(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     if tensor._level is None and state.recorder is None and not tensor.is_meta:
         storage = computed(tensor)._storage
         if storage not in memo:
-            memo[storage] = rebuild_storage(storage.memory)
+            memo[storage] = Storage(storage.memory.copy()) if tensor.is_cuda else rebuild_storage(storage.memory)
         data = handle(tensor._meta, memo[storage], tensor._offset)
     else:
         data = tensor.detach().clone()

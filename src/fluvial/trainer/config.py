@@ -68,6 +68,7 @@ class Config:
     steps: int = 1000
     batch_size: int = 8
     accumulation_steps: int = 1
+    device: str = "cpu"
     compile: bool = False
     amp: str | None = None
     activation_checkpointing: bool = False
@@ -81,6 +82,7 @@ class Config:
 
 
 _CHOICES = {
+    "device": ("cpu", "cuda"),
     "amp": (None, "bfloat16", "float16"),
     "parallel.zero_stage": (0, 1, 2, 3),
     "schedule.decay": ("constant", "cosine", "linear"),

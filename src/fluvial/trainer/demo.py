@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=_count, default=800, help="how many steps to train for (default: %(default)s)")
     add("--seed", type=_count, default=0, help="seeds the weights, the batches and dropout (default: %(default)s)")
     add("--parallel", choices=ParallelPlan.KINDS, default="none", help="how the ranks of a launched job share the work")
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="where the model runs (default: %(default)s)")
     add("--eager", action="store_true", help="run op by op, instead of as a compiled graph")
     add("--print-losses", action="store_true", help="print each step's loss, instead of a progress bar")
 
@@ -96,7 +97,7 @@ def train(text: str, options: argparse.Namespace) -> None:
 
     ops.manual_seed(options.seed)
     model = GPT(GPTConfig(len(alphabet), CONTEXT, LAYERS, HEADS, WIDTH, DROPOUT))
-    model.parallelize(ParallelPlan(options.parallel))
+    model.parallelize(ParallelPlan(options.parallel, device=options.device))
     # Local and global tensors count their draws apart. From a new seed both start at 0, so dropout is the same.
     ops.manual_seed(options.seed + 1)
     optimizer = optim.AdamW(model.parameters(), betas=(0.9, 0.99))
@@ -116,7 +117,7 @@ def train(text: str, options: argparse.Namespace) -> None:
         losses = [model.loss(*random_batch(validation, rng)).item() for _ in range(VALIDATION_BATCHES)]
     say(f"validation loss {np.mean(losses):.6f}\n")
     sample = model.generate(ops.from_numpy(validation[None, :1]), SAMPLE_LENGTH, temperature=0.7)
-    say("".join(map(chr, alphabet[sample[0].numpy()])))
+    say("".join(map(chr, alphabet[sample[0].numpy(force=True)])))
 
 
 def run(options: argparse.Namespace) -> int:

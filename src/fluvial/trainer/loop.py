@@ -12,6 +12,7 @@ from typing import Any
 
 import fluvial as flow
 from fluvial import Tensor, optim
+from fluvial.amp.casting import autocast_everywhere
 from fluvial.extras import optim as extra_optim
 from fluvial.parallel import ParallelPlan
 from fluvial.trainer import checkpoints
@@ -41,7 +42,7 @@ class Trainer:
         self.model = self.task.model(_plan(config))
         _check_spread(self.task, self.model)
         self.optimizer = _optimizer(config, self.model)
-        self.scaler = flow.GradScaler("cpu", enabled=config.amp == "float16")
+        self.scaler = flow.GradScaler(config.device, enabled=config.amp == "float16")
         if config.activation_checkpointing:
             _checkpoint_blocks(self.task, self.model)
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
@@ -125,7 +126,7 @@ class Trainer:
         return means | {"loss": sum(means.values()), "lr": max(group["lr"] for group in self.optimizer.param_groups)}
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
-        return flow.autocast("cpu", getattr(flow, self.config.amp)) if self.config.amp else contextlib.nullcontext()
+        return autocast_everywhere(getattr(flow, self.config.amp) if self.config.amp else None)
 
 
 def _rate_factor(config: Config, step: int) -> float:
@@ -142,7 +143,8 @@ def _plan(config: Config) -> ParallelPlan:
     data, left_over = divmod(world, math.prod(sizes.values()))
     if left_over:
         raise ValueError(f"`parallel` asks for {sizes}, whose product does not divide the number of ranks, {world}.")
-    return ParallelPlan(**{name: size for name, size in (sizes | {"data": data}).items() if size > 1})  # type: ignore[arg-type]
+    used: dict[str, Any] = {name: size for name, size in (sizes | {"data": data}).items() if size > 1}
+    return ParallelPlan(device=config.device, **used)
 
 
 def _check_spread(task: Task, model: flow.nn.Module) -> None:

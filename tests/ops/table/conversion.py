@@ -48,5 +48,6 @@ NOT_OPS = """
     are_deterministic_algorithms_enabled asarray from_dlpack from_file frombuffer get_autocast_dtype get_default_device
     get_float32_matmul_precision is_autocast_enabled is_deterministic_algorithms_warn_only_enabled set_default_device
     set_default_tensor_type set_float32_matmul_precision to_dlpack typename use_deterministic_algorithms
-    Tensor.as_subclass Tensor.is_pinned Tensor.pin_memory Tensor.set_ Tensor.share_memory_ Tensor.storage
+    Tensor.as_subclass Tensor.is_pinned Tensor.pin_memory Tensor.record_stream
+    Tensor.set_ Tensor.share_memory_ Tensor.storage
 """

@@ -15,7 +15,7 @@ DATA += call(range(3)), call([x().constant, x().constant]), call([2**53 + 1])
 BAD_DATA = [call([[1], [2, 3]]), call([300], dtype=flow.int8), call(2**64), call(2**63), call([1j], dtype=flow.float32)]
 
 OPS = [
-    *each("zeros ones", *SIZES, bad=BAD_SIZES, refused=[call(2, pin_memory=True)]),
+    *each("zeros ones", *SIZES, bad=BAD_SIZES),
     Op("empty", *SIZES, call(2, 3, 4, 5, memory_format=flow.channels_last), bad=BAD_SIZES, is_undefined=True),
     Op("full", call((2, 3), 7), call((), 0.5), call([2], True), call((2,), 1j), call((2,), 2.7, dtype=flow.int8),
        bad=[call((2,), 300, dtype=flow.int8), call((2,), "1"), call((-1,), 1)]),

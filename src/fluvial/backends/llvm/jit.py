@@ -34,7 +34,6 @@ _symbols: dict[str, int] = {}
 
 
 def kernel_count() -> int:
-    """The number of distinct kernels that this process has loaded. New shapes do not raise it."""
     return len(set(_kernels.values()))
 
 

@@ -78,13 +78,17 @@ def _sizes_of_all(facts: str, ranks: Ranks, sizes: Sequence[Any]) -> np.ndarray:
     return every
 
 
-def all_to_all(facts: str, ranks: Ranks, out: np.ndarray, x: np.ndarray, sent: Sizes, wanted: Sizes) -> None:
+def check_sizes_match(facts: str, ranks: Ranks, sent: Sizes, wanted: Sizes) -> None:
     every = _sizes_of_all(facts, ranks, [sent, wanted])
     for sender, receiver in np.argwhere(every[:, 0] != every[:, 1].T):
         raise RuntimeError(
             f"{facts}: rank {ranks[sender]} sends {every[sender, 0, receiver]} elements to rank {ranks[receiver]},"
             f" which expects {every[receiver, 1, sender]}. Make their sizes match."
         )
+
+
+def all_to_all(facts: str, ranks: Ranks, out: np.ndarray, x: np.ndarray, sent: Sizes, wanted: Sizes) -> None:
+    check_sizes_match(facts, ranks, sent, wanted)
     request = job().group(ranks).Ialltoallv((as_bytes(x), _bytes(sent, x)), (as_bytes(out), _bytes(wanted, x)))
     _run(facts, ranks, request, x.nbytes)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fluvial.backends.cpu import CpuBackend
-from fluvial.core.device import CPU
+from fluvial.core.device import CPU, META, Backend
+from fluvial.core.device import device as Device
 from fluvial.core.dispatch import refresh
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta, meta_of
@@ -31,18 +32,24 @@ class Communicate(Primitive):
     is_effect = True
 
     def infer(
-        self, *operands: Meta, run: Callable[..., None], arguments: Any, size: int, dtype: DType, timeout: float | None
+        self,
+        *operands: Meta,
+        run: Callable[..., None],
+        arguments: Any,
+        result: Meta,
+        timeout: float | None,
+        on_gpu: Callable[..., bool] | None,
     ) -> Meta:
-        return meta_of((size,), dtype)
+        return result
 
     def lower(
-        self, backend: CpuBackend, *buffers: Operand, run: Callable[..., None], arguments: Any, **others: Any
+        self, backend: Backend, *buffers: Operand, run: Callable[..., None], arguments: Any, **others: Any
     ) -> list[Step]:
-        def call(*arrays: np.ndarray) -> None:
+        def call(function: Callable[..., Any], *arrays: Any) -> Any:
             with _waiting_at_most(others["timeout"]) if others["timeout"] else contextlib.nullcontext():
-                run(*arguments, *arrays)
+                return function(*arguments, *arrays)
 
-        return [HostCall(call, buffers)]
+        return [HostCall(partial(call, run), buffers, others["on_gpu"] and partial(call, others["on_gpu"]))]
 
 
 _communicate = Communicate()
@@ -54,13 +61,16 @@ def _effect(
     *operands: Tensor,
     size: int = 0,
     dtype: DType = dtypes.uint8,
+    device: Device = CPU,
     timeout: float | None = None,
+    on_gpu: Callable[..., bool] | None = None,
 ) -> Tensor:
-    return _communicate(*(x.detach() for x in operands), attributes=(run, arguments, size, dtype, timeout))
+    attributes = run, arguments, meta_of((size,), dtype, device), timeout, on_gpu
+    return _communicate(*(x.detach() for x in operands), attributes=attributes)
 
 
 def _check_tensor(tensor: Any, is_written: bool = False) -> None:
-    if tensor_argument(tensor).device is not CPU:
+    if tensor_argument(tensor).device is META:
         raise error(RuntimeError, f"a tensor on the {tensor.device} device has no data. Pass one on the CPU.")
     if global_meta(tensor) is not None:
         raise error(RuntimeError, "expected a local tensor, but got a global one. Use `to_global` or `to_local` on it.")

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
-from fluvial.core.device import CPU, usable
+from fluvial.backends.cuda.runtime import device_count
+from fluvial.core.device import META, usable
 from fluvial.core.errors import error
 from fluvial.distributed import env
 from fluvial.distributed import job as connection
@@ -146,11 +147,12 @@ def _waiting_at_most(seconds: float | None) -> Iterator[None]:
 
 
 def _check_options(backend: Any, device_id: Any, **unsupported: Any) -> None:
-    if backend is not None and str(backend).lower().removeprefix("cpu:") not in ("gloo", "mpi"):
-        kind = RuntimeError if "nccl" in str(backend).lower() else ValueError
-        raise error(kind, f"the backend {backend!r} is not available. Use 'gloo' or 'mpi', which both run on MPI.")
-    if device_id is not None and usable(device_id) is not CPU:
-        raise error(ValueError, f"`device_id` must be the CPU, but got {device_id}.")
+    names = set() if backend is None else {part.rpartition(":")[2] for part in str(backend).lower().split(",")}
+    if names - {"gloo", "mpi", *["nccl"] * bool(device_count())}:
+        kind = RuntimeError if "nccl" in names else ValueError
+        raise error(kind, f"the backend {backend!r} is not available. Use 'gloo' or 'mpi', or with a GPU, 'nccl'.")
+    if device_id is not None and usable(device_id) is META:
+        raise error(ValueError, f"`device_id` must be the CPU or this rank's GPU, but got {device_id}.")
     for name, value in unsupported.items():
         if value:
             raise error(NotImplementedError, f"`{name}` is not supported: MPI connects the ranks. Leave it out.")
@@ -279,7 +281,7 @@ def get_world_size(group: ProcessGroup | None = None) -> int:
 
 
 def get_backend(group: ProcessGroup | None = None) -> str:
-    """The name of the backend that was asked for. Each runs on MPI.
+    """The name of the backend that was asked for. Whatever it is, the CPU's tensors go by MPI and a GPU's by NCCL.
 
     >>> get_backend()
     'mpi'

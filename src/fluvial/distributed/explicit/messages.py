@@ -76,7 +76,13 @@ class _Receiving(Work):
         if self._source is None:
             (tensor,), seconds = self._written, _seconds(timeout or None) or self._group._timeout
             flat = _effect(
-                _collect, (self._may_retry,), self._ticket, size=tensor.numel(), dtype=tensor.dtype, timeout=seconds
+                _collect,
+                (self._may_retry,),
+                self._ticket,
+                size=tensor.numel(),
+                dtype=tensor.dtype,
+                device=tensor.device,
+                timeout=seconds,
             )
             self._source = _effect(_note_source, (), size=1, dtype=dtypes.int64)
             write(tensor.detach(), flat.view(tensor.shape))

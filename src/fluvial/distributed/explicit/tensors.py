@@ -13,7 +13,7 @@ import numpy as np
 from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor
 from fluvial.distributed import env
-from fluvial.distributed.explicit import arrays
+from fluvial.distributed.explicit import arrays, gpu_arrays
 from fluvial.distributed.explicit.arrays import Sizes
 from fluvial.distributed.explicit.effects import _check_tensor, _effect, _failing_together
 from fluvial.distributed.explicit.groups import ProcessGroup, _index, _joined, _member, _seconds
@@ -82,9 +82,18 @@ def _collective(
     async_op: bool,
 ) -> Work | None:
     """`run` fills the `outputs`, laid end to end, from the `inputs`. The ranks must agree on `name` and `shared`."""
-    sizes, dtype = _sizes(outputs), (*outputs, *inputs)[0].dtype
-    arguments = name, group, shared, run, options
-    result = _effect(_on_arrays, arguments, *inputs, size=sum(sizes), dtype=dtype, timeout=group._timeout)
+    sizes, first = _sizes(outputs), (*outputs, *inputs)[0]
+    arguments, inputs = (name, group, shared, run, options), [x.to(first.device) for x in inputs]
+    result = _effect(
+        _on_arrays,
+        arguments,
+        *inputs,
+        size=sum(sizes),
+        timeout=group._timeout,
+        on_gpu=gpu_arrays.run_by_nccl,
+        dtype=first.dtype,
+        device=first.device,
+    )
     for output, part in zip(outputs, result.split(sizes) if len(sizes) > 1 else [result]):
         write(output.detach(), part.view(output.shape))
     return Work(outputs) if async_op else None

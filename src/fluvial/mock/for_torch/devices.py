@@ -1,15 +1,18 @@
-"""Devices that fluvial does not drive, and the switches of libraries that it does not call."""
+"""PyTorch's namespaces for devices and their libraries, most of which fluvial does not use."""
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import fluvial as flow
-from fluvial import cuda
+from fluvial import backends, cuda
+from fluvial.backends.cuda.cudnn import front_end
 from fluvial.mock.for_torch.compilers import changing_no_result
-from fluvial.mock.registry import add, answer, refuse
+from fluvial.mock.registry import SWITCHES, add, answer, refuse
 
 
 def current_accelerator(check_available: bool = False) -> flow.device | None:
@@ -18,6 +21,23 @@ def current_accelerator(check_available: bool = False) -> flow.device | None:
 
 def get_device_module(device: Any = None) -> types.ModuleType:
     return importlib.import_module(f"torch.{flow.device(device or current_accelerator() or 'cpu').type}")
+
+
+def has_cudnn() -> bool:
+    return cuda.is_available() and front_end() is not None
+
+
+@contextlib.contextmanager
+def cudnn_flags(enabled: bool = False, **others: Any) -> Iterator[None]:
+    switches, given = backends.cudnn, {"enabled": enabled, **others}
+    outer = {name: getattr(switches, name, None) for name in given}
+    try:
+        for name, value in given.items():
+            setattr(switches, name, value)
+        yield
+    finally:
+        for name, value in outer.items():
+            setattr(switches, name, value)
 
 
 class save_on_cpu(flow.autograd.graph.saved_tensors_hooks):
@@ -35,18 +55,18 @@ for _device in "mps", "mtia", "xpu":
     answer(f"torch.{_device}", is_current_stream_capturing=False, manual_seed=None, manual_seed_all=None)
 answer("torch.cuda", is_current_stream_capturing=False)
 refuse("torch.cuda", "use `torch.compile(static=True)`.", "CUDAGraph graph")
-refuse("torch.cuda", "it has no CUDA backend.", "Event Stream StreamContext")
 refuse("torch", "use those of `torch.cuda`.", "Event Stream")
 
 for _library in "cudnn", "mkl", "mkldnn", "mps", "openmp":
     answer(f"torch.backends.{_library}", is_available=False, is_built=False)
-# These may be assigned to. Results are deterministic, and products are in full precision, whatever they say.
+SWITCHES["torch.backends.cudnn"] = backends.cudnn
+add("torch.backends.cudnn", is_available=has_cudnn)
+# These may be assigned to, and change nothing. `allow_tf32` is the switch for precision.
 add("torch.backends", fp32_precision="ieee")
-add("torch.backends.cudnn", enabled=False, benchmark=False, deterministic=True, allow_tf32=False)
-add("torch.backends.cudnn", flags=changing_no_result, version=lambda: None)
+add("torch.backends.cudnn", flags=cudnn_flags, version=lambda: front_end().backend_version() if has_cudnn() else None)
 add("torch.backends.cudnn", **{op: types.SimpleNamespace(fp32_precision="ieee") for op in ("conv", "rnn")})
 add("torch.backends.mkldnn", enabled=False, flags=changing_no_result)
-add("torch.backends.cuda", matmul=types.SimpleNamespace(allow_tf32=False), sdp_kernel=changing_no_result)
+add("torch.backends.cuda", sdp_kernel=changing_no_result)
 add("torch.backends.cuda", is_built=cuda.is_available)
 for _kernel in "cudnn", "flash", "math", "mem_efficient":
     answer("torch.backends.cuda", **{f"enable_{_kernel}_sdp": None})

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import fluvial as flow
+from fluvial import cuda
 from fluvial.mock.registry import REDIRECTS, add, answer, refuse
 
 
@@ -48,7 +49,8 @@ _SHARDING = {
 for _module, _names in _SHARDING.items():
     refuse(f"torch.distributed{_module}", "use its global tensors, and `fluvial.parallel.enable_zero`.", _names)
 refuse("torch.distributed.algorithms.join", "give every rank as many batches.", "Join Joinable")
-answer("torch.distributed", is_mpi_available=True, is_gloo_available=True, is_nccl_available=False)
+answer("torch.distributed", is_mpi_available=True, is_gloo_available=True)
+add("torch.distributed", is_nccl_available=cuda.is_available)
 add("torch.distributed", is_torchelastic_launched=lambda: flow.env.get_world_size() > 1)
 REDIRECTS["torch.distributed.run"] = "fluvial.distributed.launch"
 

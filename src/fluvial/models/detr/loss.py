@@ -61,21 +61,21 @@ class DETRLoss(nn.Module):
         """For each query of each layer, the label and the box that it should predict, by the Hungarian method."""
         from scipy.optimize import linear_sum_assignment
 
-        chances, boxes = (flow.tensor(x.numpy(force=True)) for x in (logits.detach().softmax(-1), boxes))
+        chances, boxes = (flow.from_numpy(x.numpy(force=True)) for x in (logits.detach().softmax(-1), boxes))
         if not (chances.isfinite().all() and boxes.isfinite().all()):
             raise ValueError("DETRLoss: the predictions are not finite, so training has diverged. Lower its rate.")
         labels, wanted = np.full(logits.shape[:-1], logits.shape[-1] - 1), np.full(boxes.shape, 0.5)
         for image, target in enumerate(targets):
-            own, true = boxes[:, image].flatten(0, 1), target["boxes"].detach().to(boxes.dtype).reshape(-1, 4)
+            own, true = boxes[:, image].flatten(0, 1), target["boxes"].detach().to(boxes).reshape(-1, 4)
             costs = (
                 self.l1_weight * (own[:, None] - true).abs().sum(-1)
-                - self.class_weight * chances[:, image].flatten(0, 1)[:, target["labels"]]
+                - self.class_weight * chances[:, image].flatten(0, 1)[:, target["labels"].cpu()]
                 - self.giou_weight * generalized_box_iou(_corners(own), _corners(true))
             )
-            for layer, cost in enumerate(costs.unflatten(0, (len(boxes), boxes.shape[2])).numpy()):
+            for layer, cost in enumerate(costs.unflatten(0, (len(boxes), boxes.shape[2])).numpy(force=True)):
                 queries, objects = linear_sum_assignment(cost)
-                labels[layer, image, queries] = target["labels"].numpy()[objects]
-                wanted[layer, image, queries] = true.numpy()[objects]
+                labels[layer, image, queries] = target["labels"].numpy(force=True)[objects]
+                wanted[layer, image, queries] = true.numpy(force=True)[objects]
         return labels, wanted
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from fluvial import ops
 from fluvial.autograd.static import fused
-from fluvial.core.autocasting import autocast_low
+from fluvial.core.autocasting import autocast_float32_on_gpu, autocast_low
 from fluvial.core.dispatch import unary
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim
@@ -430,6 +430,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 
 @fused
+@autocast_float32_on_gpu
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` itself where `beta * input` exceeds `threshold`.
 

@@ -6,10 +6,12 @@ import math
 from collections.abc import Sequence
 
 from fluvial.autograd.static import fused
+from fluvial.core.autocasting import autocast_float32_on_gpu
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
 from fluvial.core.primitive import Call
 from fluvial.core.tensor import Tensor, tensor_argument
+from fluvial.distributed import nccl
 from fluvial.distributed.collectives import Collective
 from fluvial.distributed.env import get_world_size
 from fluvial.distributed.transport import all_reduce
@@ -57,6 +59,7 @@ def _moments(x: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @fused
+@autocast_float32_on_gpu
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -175,7 +178,7 @@ class _SumOverRanks(Collective):
         return self(grad.contiguous(), attributes=call.attributes)
 
 
-_sum_over_ranks = _SumOverRanks(all_reduce)
+_sum_over_ranks = _SumOverRanks(all_reduce, nccl.all_reduce)
 
 
 def sync_batch_norm(
@@ -237,6 +240,7 @@ def instance_norm(
 
 
 @fused
+@autocast_float32_on_gpu
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:

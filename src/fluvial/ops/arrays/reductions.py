@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from fluvial.autograd.static import fused
+from fluvial.core.autocasting import autocast_float32_on_gpu
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta, checked_dim
 from fluvial.core.shortcuts import shortcut
@@ -59,6 +60,7 @@ def _count(input: Tensor, dim: Dims) -> int:
 
 
 @short_op
+@autocast_float32_on_gpu
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum along `dim`. Integers and booleans add up in int64.
 
@@ -342,6 +344,7 @@ def peak_of(x: Tensor, dim: Dims) -> Tensor:
 
 @op
 @fused
+@autocast_float32_on_gpu
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` along `dim`, without overflow. Where all are -inf, the gradient is 0.
 
@@ -366,6 +369,7 @@ def _shifted(input: Tensor, dim: int, dtype: DType | None) -> tuple[Tensor, DTyp
 
 @op
 @fused
+@autocast_float32_on_gpu
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """Turn scores into probabilities along `dim`.
 
@@ -379,6 +383,7 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 
 @op
 @fused
+@autocast_float32_on_gpu
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """Turn scores into log-probabilities along `dim`. Large scores do not overflow:
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fluvial.autograd.static import fused
-from fluvial.core.autocasting import autocast_float32
+from fluvial.core.autocasting import autocast_float32, autocast_float32_on_gpu
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_dim
 from fluvial.core.tensor import Tensor, method, tensor_argument
@@ -47,6 +47,7 @@ def _scan(primitive: Scan, input: Tensor, dim: int, dtype: DType | None) -> Tens
 
 
 @short_op
+@autocast_float32_on_gpu
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running sum along `dim`. Integers and booleans add up in int64.
 
@@ -57,6 +58,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 
 @short_op
+@autocast_float32_on_gpu
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along `dim`. Its derivatives are right with any number of zeros.
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from fluvial.backends.cuda.lapack import factorize
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta
 from fluvial.core.primitive import Call, Labels, Primitive
@@ -49,7 +51,7 @@ class Factorization(Primitive):
             for out, values in zip(arrays, computed):
                 out[...] = values
 
-        return [HostCall(run, (*results, *operands))]
+        return [HostCall(run, (*results, *operands), functools.partial(factorize, self.routine.__name__, count, named))]
 
     def labels(self, call: Call) -> Labels:
         batch = call.operands[0].ndim - 2

@@ -6,7 +6,7 @@ import enum
 import math
 from typing import Any
 
-from fluvial.core.device import CPU, usable
+from fluvial.core.device import META, usable
 from fluvial.core.device import device as Device
 from fluvial.core.dispatch import apply
 from fluvial.core.errors import Unsupported, error
@@ -18,6 +18,7 @@ from fluvial.ir.dtypes import Kind
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.primitives.creation import CONTIGUOUS, Order, cast, copy_of
 from fluvial.primitives.joining import channels_last_order
+from fluvial.primitives.transfer import transferred
 
 
 class memory_format(enum.Enum):
@@ -132,17 +133,28 @@ def parse_destination(args: tuple[Any, ...], device: Any, dtype: Any) -> tuple[D
     return None if device is None else usable(device), None if dtype is None else as_dtype(dtype), flags
 
 
+def _moved(input: Tensor, where: Device, waits: bool) -> Tensor:
+    inner = input
+    while inner._meta.layout is None and inner._level is not None:
+        inner = inner._inner
+    if inner._meta.layout is None:
+        return transferred(input, where, waits)
+    return input.to_global(inner._meta.layout.placement._on(where.type))
+
+
 @method
 def to(
     input: Tensor,
     *args: Any,
     device: str | Device | None = None,
     dtype: DType | None = None,
-    non_blocking: bool = False,  # a copy on the CPU never blocks for longer than it takes
+    non_blocking: bool = False,
     copy: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """Convert to a dtype, a device, or those of another tensor. With nothing to change, it is the tensor itself.
+
+    With `non_blocking`, a copy from pinned memory to the GPU is only queued.
 
     >>> flow.tensor([1.7]).to(flow.int64)
     tensor([1])
@@ -157,8 +169,11 @@ def to(
         input = copy_of(input, dtype, order)
     if where is None or where is meta.device:
         return input
-    if where is CPU:
+    if meta.device is META:
         raise error(NotImplementedError, "a tensor on the meta device has no data to copy. Use `empty_like`.")
+    if where is not META:
+        waits = not (non_blocking or any(flags[:1]))
+        return _moved(input, where, waits)
     if input._level is not None:
         raise error(RuntimeError, "only a plain local tensor can move to the meta device.")
     return handle(meta_of(meta.shape, input.dtype, where, input._meta.strides), Storage(None))

@@ -64,7 +64,7 @@ def _normalized(input: Tensor, index: Any) -> Any:
             raise error(IndexError, f"indices must be integers or booleans, but got {index.dtype}. Use `long()`.")
         # As in PyTorch, a single integer gives a view. Where its value cannot be read, it gathers instead.
         if index.ndim or _is_mask(index) or index._level is not None or index.is_meta:
-            return index
+            return index.to(input.device) if input.is_cuda and index.is_cpu else index
         return index if state.recorder and state.recorder.is_static else int(index)
     if not hasattr(index, "__index__"):
         raise error(IndexError, f"{index!r} is not an index. Use integers, slices, `...`, None or tensors.")

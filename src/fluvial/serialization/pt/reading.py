@@ -142,10 +142,12 @@ class _Sequel(_Storages):
             raise ValueError("it lists other storages than it uses")
         self.is_swapped = sys.byteorder != "little"
         for key in keys:
-            memory, dtype, _ = self.found[key]
+            memory, dtype, placed = self.found[key]
             if int.from_bytes(content.read(8), "little") * dtype.itemsize != memory.size:
                 raise ValueError(f"storage {key} has the wrong size")
             _fill(memory, content)
             self.normalize(memory, dtype)
+            if placed.device.type == "cuda":
+                placed.copy_(UntypedStorage._on(share_array(memory)))
         self.source.seek(content.tell() - len(content.getbuffer()), io.SEEK_CUR)  # another object may follow
         return obj

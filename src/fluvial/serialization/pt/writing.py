@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from fluvial.backends.cuda.failures import on_host
 from fluvial.core.device import device as Device
 from fluvial.core.host import computed
 from fluvial.core.meta import Size
@@ -42,8 +43,8 @@ class _Name:
 class _Record:
     """A storage, as elements of one dtype. It becomes a file of the archive."""
 
-    def __init__(self, key: str, dtype: dtypes.dtype, memory: np.ndarray) -> None:
-        self.key, self.dtype, self.memory = key, dtype, memory
+    def __init__(self, key: str, dtype: dtypes.dtype, memory: np.ndarray, location: str) -> None:
+        self.key, self.dtype, self.memory, self.location = key, dtype, memory, location
 
 
 class _Pickler(pickle._Pickler):
@@ -66,14 +67,17 @@ class _Pickler(pickle._Pickler):
             return None
         kind = TypedStorage.by_dtype.get(record.dtype)
         if kind is None or not isinstance(obj, _Record | TypedStorage):
-            return "storage", _Name("torch.storage.UntypedStorage"), record.key, "cpu", record.memory.size
-        return "storage", _Name(f"torch.{kind.__name__}"), record.key, "cpu", record.memory.size // kind.dtype.itemsize
+            return "storage", _Name("torch.storage.UntypedStorage"), record.key, record.location, record.memory.size
+        count = record.memory.size // kind.dtype.itemsize
+        return "storage", _Name(f"torch.{kind.__name__}"), record.key, record.location, count
 
     def _record(self, tensor: Tensor) -> _Record:
         """PyTorch's reader cannot view one storage as two dtypes, so each gets a copy."""
         storage, dtype = tensor._storage, tensor.dtype
-        memory = storage.memory[: storage.memory.size // dtype.itemsize * dtype.itemsize]
-        return self.records.setdefault((storage, dtype), _Record(str(len(self.records)), dtype, memory))
+        if (storage, dtype) not in self.records:
+            memory = on_host(storage.memory[: storage.memory.size // dtype.itemsize * dtype.itemsize])
+            self.records[storage, dtype] = _Record(str(len(self.records)), dtype, memory, str(tensor.device))
+        return self.records[storage, dtype]
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Size):

@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+from fluvial.backends.cuda.runtime import device_count
+from fluvial.core import trees
 from fluvial.distributed.defaults import is_global_by_default, making_tensors_in
 from fluvial.ops import Generator
 from fluvial.utils.data.collation import default_collate, default_convert
@@ -83,7 +85,7 @@ class DataLoader(Generic[T]):
             "the batch_sampler decides the batches. Leave out batch_size, shuffle, sampler and drop_last.",
         )
         _refuse(batch_size is None and drop_last, "with batch_size=None, there is no last batch to drop.")
-        if pin_memory or pin_memory_device:
+        if (pin_memory or pin_memory_device) and not device_count():
             warnings.warn("DataLoader: there is no accelerator, so no memory is pinned.", stacklevel=2)
         if isinstance(multiprocessing_context, str):
             multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
@@ -141,6 +143,10 @@ class DataLoader(Generic[T]):
         return _Epoch(self, lambda: pool.next_batch(self.timeout, self.in_order))
 
 
+def _pinned(item: Any) -> Any:
+    return item.pin_memory() if hasattr(item, "pin_memory") else item
+
+
 class _Epoch(Iterator[Any]):
     """Unlike a generator, it can go on after a batch has failed."""
 
@@ -154,7 +160,7 @@ class _Epoch(Iterator[Any]):
         if (batch := self._take()) is Signal.EXHAUSTED:
             self._take = lambda: Signal.EXHAUSTED  # which lets go of the workers
             raise StopIteration
-        return batch
+        return trees.map_leaves(_pinned, batch) if self._loader.pin_memory and device_count() else batch
 
     def __len__(self) -> int:
         return len(self._loader)

@@ -13,6 +13,8 @@ from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
+import numpy as np
+
 from fluvial.backends.allocator import SMALL, allocate
 from fluvial.core.host import computed
 from fluvial.core.storage import Storage
@@ -21,7 +23,7 @@ from fluvial.core.tensor import Tensor
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, Storage) and obj.memory is not None:
+        if isinstance(obj, Storage) and isinstance(obj.memory, np.ndarray):
             return Storage, (obj.memory if obj.memory.flags.writeable else obj.memory.copy(),)
         if isinstance(obj, Tensor) and obj.is_cpu and obj.nbytes < computed(obj)._storage.memory.size:
             return obj.clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)  # a row must not take its whole table along
