@@ -251,5 +251,6 @@ def _copy_for(param: Tensor, value: Any) -> Any:
     elif is_alike and value._meta.layout is not None and param._meta.layout is not None:
         value = like_gradient(value, param)
     if not is_alike:
-        return value.to(dtype, copy=True)
+        stays = value.is_global or (value.is_cpu and not value.ndim)  # arithmetic on a scalar is cheapest there
+        return value.to(value.device if stays else param.device, dtype, copy=True)
     return like_gradient(empty_like(like_gradient(param.detach(), param), dtype=dtype), param).copy_(value)

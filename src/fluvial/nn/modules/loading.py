@@ -89,7 +89,7 @@ def fault_in(key: str, source: Any, destination: Tensor, assign: bool) -> str | 
     if assign:
         if destination.requires_grad and not dtypes.is_inexact(source.dtype):
             return f"{key} requires grad, so it cannot become {source.dtype}. Leave out assign=True."
-    elif source.device != destination.device:
+    elif (source.device.type == "meta") != (destination.device.type == "meta"):
         return f"{key} is on {source.device} in the checkpoint, but on {destination.device} here. Pass assign=True."
     return None
 

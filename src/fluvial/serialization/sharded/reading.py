@@ -66,7 +66,9 @@ class Reader(contextlib.ExitStack):
         if layout is None:
             return self._part(name, Piece((0,) * len(shape), shape))
         index = layout.placement._index
-        piece = nothing() if index is None else self._part(name, layout.piece(shape, index))
+        piece = (
+            nothing() if index is None else self._part(name, layout.piece(shape, index)).to(layout.placement._device)
+        )
         return wrapper(sharding, meta_of(shape, dtype).with_layout(layout), piece)
 
     def _part(self, name: str, wanted: Piece) -> Tensor:
