@@ -155,13 +155,6 @@ class Stream:
     def use(self):
         Stream.current.stream = self
 
-    def __enter__(self):
-        self.outer, Stream.current.stream = Stream.current.stream, self
-        return self
-
-    def __exit__(self, *exception):
-        Stream.current.stream = self.outer
-
     def begin_capture(self):
         assert self.ptr, "the default stream cannot be captured"
         self.captured = []

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _INSTALL = "Install fluvial's extra `cuda`, or use device='cpu'."
@@ -85,10 +86,16 @@ def _side_stream() -> Any:
     return cupy().cuda.Stream(non_blocking=True)
 
 
-def side_stream() -> Any:
+@contextlib.contextmanager
+def side_stream() -> Iterator[Any]:
     """A stream for work that runs beside the current one's, once that has done what it holds now."""
-    _side_stream().wait_event(current_stream().record())
-    return _side_stream()
+    outer, side = current_stream(), _side_stream()
+    side.wait_event(outer.record())
+    side.use()  # CuPy's own `with` would end on the default stream, and forget one that `set_stream` chose
+    try:
+        yield side
+    finally:
+        outer.use()
 
 
 def properties(index: int | None = None) -> dict[str, Any]:
