@@ -107,7 +107,10 @@ def _simplified(term: _Term, kept: str, sizes: dict[str, int]) -> _Term:
 
 def _summed(term: _Term, kept: str) -> _Term:
     dropped = term.without(kept)
-    return _Term(term.tensor.sum([*map(term.labels.index, dropped)]), term.without(dropped)) if dropped else term
+    if not dropped:
+        return term
+    dtype = term.tensor.dtype if term.tensor.is_floating_point() else None  # autocast would make it float32
+    return _Term(term.tensor.sum([*map(term.labels.index, dropped)], dtype=dtype), term.without(dropped))
 
 
 def _contracted(a: _Term, b: _Term, kept: str) -> _Term:

@@ -95,8 +95,9 @@ def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTy
     >>> nansum(flow.tensor([1.0, math.nan, 2.0]))
     tensor(3.)
     """
-    may_have_nan = dtypes.is_inexact(tensor_argument(input).dtype)
-    return sum(choose(input != input, 0, input) if may_have_nan else input, dim, keepdim, dtype=dtype)
+    if not dtypes.is_inexact(tensor_argument(input).dtype):
+        return sum(input, dim, keepdim, dtype=dtype)
+    return sum(choose(input != input, 0, input), dim, keepdim, dtype=input.dtype if dtype is None else dtype)
 
 
 @op

@@ -139,7 +139,7 @@ def matrix_exp(input: Tensor) -> Tensor:
 def powers_of(x: Tensor, count: int) -> Tensor:
     """Powers 0 to `count - 1` of each element, in a new last dimension."""
     factors = x.unsqueeze(-1).expand(*x.shape, count)
-    return choose(counting(x, count) == 0, True, factors).cumprod(-1)
+    return choose(counting(x, count) == 0, True, factors).cumprod(-1, dtype=x.dtype if x.is_floating_point() else None)
 
 
 def vander(x: Tensor, *, N: int | None = None) -> Tensor:

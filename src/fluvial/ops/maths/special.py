@@ -67,7 +67,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
         raise error(RuntimeError, "expected numbers, but got booleans. Convert them with `to`.")
     x = input if input.is_floating_point() else as_wide_floats(input)[0]
     halves = flat_indices(shaped_like(x, (p,))).to(x.dtype) / 2
-    return lgamma(x.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
+    return lgamma(x.unsqueeze(-1) - halves).sum(-1, dtype=x.dtype) + p * (p - 1) / 4 * math.log(math.pi)
 
 
 @pointwise()
