@@ -89,7 +89,9 @@ def _push_forward(call: Call, primals: Sequence[Tensor], results: Sequence[Tenso
 
 
 def _fitted(tangent: Tensor, meta: Meta, given: dict[int, Tensor]) -> Tensor:
-    """With the result's shape and dtype, and like the result on memory of its own."""
+    """With the result's shape, dtype and device, and like the result on memory of its own."""
+    if tangent.device != meta.device:  # that of a scalar on the CPU
+        tangent = tangent.to(meta.device)
     is_own = all(tangent._storage is not other._storage for other in given.values())
     if is_own and (tangent.shape, tangent.dtype) == (meta.shape, meta.dtype):
         return tangent

@@ -57,11 +57,16 @@ def ctc_loss(
         raise error(RuntimeError, f"`targets` must be a vector or have {batch} rows, but is {list(targets.shape)}.")
     durations = _lengths(input_lengths, "input_lengths", times, scores)
     lengths = _lengths(target_lengths, "target_lengths", targets.shape[-1], scores)
-    labels = targets.long() if targets.ndim == 2 else _padded(targets.long(), lengths)
+    labels = _beside(targets, scores) if targets.ndim == 2 else _padded(_beside(targets, scores), lengths)
     losses = _ctc_loss(scores, labels, durations, lengths, blank, bool(zero_infinity))
     if reduction == "mean":
         losses = losses / lengths.clamp_min(1)
     return reduced(losses.view(log_probs.shape[1:-1]), reduction).to(log_probs.dtype)
+
+
+def _beside(counts: Tensor, scores: Tensor) -> Tensor:
+    """Labels and lengths may be on the CPU, wherever the scores are."""
+    return (counts.to(scores.device) if counts.is_cpu and counts.is_local else counts).long()
 
 
 def _lengths(given: Tensor | Sequence[int], name: str, most: int, scores: Tensor) -> Tensor:
@@ -69,7 +74,7 @@ def _lengths(given: Tensor | Sequence[int], name: str, most: int, scores: Tensor
         given = constant_beside(ops.tensor(integers(given, name), dtype=dtypes.int64, device=scores.device), scores)
     if given.dtype._kind is not dtypes.Kind.INTEGER or given.numel() != scores.shape[1]:
         raise error(RuntimeError, f"`{name}` must hold {scores.shape[1]} integers, but is {given._meta}.")
-    lengths = given.long().flatten()
+    lengths = _beside(given, scores).flatten()
     return ensured(lengths, (lengths >= 0) & (lengths <= most), RuntimeError, f"`{name}` must be in [0, {most}].")
 
 

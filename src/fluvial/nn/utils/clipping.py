@@ -116,7 +116,9 @@ def _checked_total(caller: str, tensors: list[Tensor], norm_type: float, must_be
 
 
 def _beside(scalar: Tensor, other: Tensor) -> Tensor:
-    """The stages of a pipeline keep their gradients on different ranks."""
+    """The stages of a pipeline keep their gradients on different ranks, and an offloaded model on different devices."""
+    if scalar.is_local and other.is_local:
+        return scalar.to(other.device)
     if scalar.is_global and other.is_global and scalar.placement != other.placement:
         return scalar.to_global(other.placement, [broadcast] * len(other.sbp))
     return scalar
