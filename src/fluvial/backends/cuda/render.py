@@ -189,7 +189,9 @@ class _Renderer:
         self.lines.append("}")
 
     def _while(self, at: Instruction, condition: str) -> None:
-        self.lines.append("for (;;) {")
+        # Unrolling the long code of a division would triple the time to compile, and gain nothing.
+        divides = any(inner.op == "div" and not _result(inner).type.element.is_floating_point for inner in at.blocks[1])
+        self.lines += ["#pragma unroll 1"] * divides + ["for (;;) {"]
         self.block(at.blocks[0])
         self.lines.append(f"if (!{condition}) break;")
         self.block(at.blocks[1])

@@ -16,7 +16,7 @@ from fluvial.ir import language as kl
 from fluvial.ir.grid import THREADS, WARP
 from fluvial.ir.nest import Apply, Convert, Load, LoopNest, Position, Require, Store
 from fluvial.ir.steps import Step
-from fluvial.kernels.gpu.walk import offsets_at, walk_over
+from fluvial.kernels.gpu.walk import offsets_at, offsets_at_each, walk_over
 from fluvial.kernels.loops.body import Body, analyse
 from fluvial.kernels.loops.space import Schedule, find_output_stores, simplify
 
@@ -110,9 +110,8 @@ def _store(
 def _pointwise(operands: list[kl.Pointer], count: kl.Value, walk: list[Any], *, body: Body, each: int) -> None:
     """All of a thread's loads come before its stores, so that they are in flight together."""
     roots, elements = [*body.stores, *body.unused_checks], []
-    for copy in range(each):
-        index = (kl.task() * each + copy) * THREADS + grid.thread()
-        offsets = offsets_at(walk, kl.minimum(index, count - 1))
+    indices = [(kl.task() * each + copy) * THREADS + grid.thread() for copy in range(each)]
+    for index, offsets in zip(indices, offsets_at_each(walk, [kl.minimum(index, count - 1) for index in indices])):
         elements.append((index < count, _evaluate(body, roots, {}, operands, offsets, index < count), offsets))
     for is_real, values, offsets in elements:
         with kl.when(is_real):

@@ -28,16 +28,21 @@ def walk_along(dims: Iterable[int], *operands: Operand) -> list[Argument]:
 
 
 def offsets_at(walk: list[Any], index: kl.Value) -> list[kl.Value]:
+    return offsets_at_each(walk, [index])[0]
+
+
+def offsets_at_each(walk: list[Any], indices: Sequence[kl.Value]) -> list[list[kl.Value]]:
     """Dimensions that merge into one, as contiguous ones do, cost no division."""
     inner, table, outermost = walk
-    rest, offsets = kl.Variable(index), [kl.Variable(0) for _ in outermost]
+    places = [(kl.Variable(index), [kl.Variable(0) for _ in outermost]) for index in indices]
     for level in kl.loop(inner):
-        dim = table + level * (1 + len(offsets))
-        quotient = rest.value // dim[0]
-        place, rest.value = rest.value - quotient * dim[0], quotient
-        for stream, offset in enumerate(offsets, 1):
-            offset.value += place * dim[stream]
-    return [offset.value + rest.value * stride for offset, stride in zip(offsets, outermost)]
+        size, *strides = (table[level * (1 + len(outermost)) + column] for column in range(1 + len(outermost)))
+        for rest, offsets in places:
+            quotient = rest.value // size
+            along, rest.value = rest.value - quotient * size, quotient
+            for offset, stride in zip(offsets, strides):
+                offset.value += along * stride
+    return [[own.value + rest.value * step for own, step in zip(offsets, outermost)] for rest, offsets in places]
 
 
 def pointers_at(walk: list[Any], index: kl.Value, bases: Sequence[kl.Pointer]) -> list[kl.Pointer]:
