@@ -142,3 +142,11 @@ def test_other_copies():
         flow.load(io.BytesIO(file.getvalue()), "cuda"),
     ):
         assert copied.is_cuda and copied.add_(1).tolist() == [1, 2, 3, 4] and x[0] == 0
+
+
+def test_a_bad_index_on_another_stream_is_found():
+    x, index = flow.arange(4.0, device="cuda"), flow.tensor([9], device="cuda")
+    with flow.cuda.Stream():
+        x[index]
+    with pytest.raises(IndexError, match="9"):
+        x.tolist()

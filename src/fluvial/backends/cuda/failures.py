@@ -9,11 +9,12 @@ from collections.abc import Callable
 import numpy as np
 
 from fluvial.backends import allocator
-from fluvial.backends.cuda import memory
+from fluvial.backends.cuda import memory, runtime
 from fluvial.backends.cuda.memory import DeviceMemory
 
 numbers = itertools.count(1)  # of launches that can fail
 unchecked: dict[int, Callable[[int], Exception]] = {}  # how to explain those that have been queued
+streams: set[int] = set()  # on which they were
 
 
 @functools.cache
@@ -23,8 +24,11 @@ def status() -> DeviceMemory:
 
 
 def raise_any() -> None:
-    """It waits for the current stream, if there is anything to find."""
+    """It waits for the streams on which there may be anything to find."""
     if unchecked:
+        if streams - {runtime.current_stream().ptr}:
+            runtime.cupy().cuda.runtime.deviceSynchronize()
+        streams.clear()
         memory.download(found := np.empty(2, np.int64), status())
         explain = unchecked.get(int(found[0]))
         unchecked.clear()

@@ -36,6 +36,7 @@ class Queue:
         self._calls: list[tuple[Any, Any]] = []
         self._scalar_words: list[tuple[int, int]] = []
         self._tables: list[DeviceMemory] = []
+        self._streams: set[int] = set()  # that have read the tables
         self._errors: dict[int, Callable[[int], Exception]] = {}
         self._sources: dict[Any, int] = {}
         for number, step in enumerate(steps):
@@ -105,6 +106,11 @@ class Queue:
             self._enqueue(self._words + sources[self._choices], stream.ptr)
         if self._errors:
             failures.unchecked.update(self._errors)
+            failures.streams.add(stream.ptr)
+        if self._tables and stream.ptr not in self._streams:
+            self._streams.add(stream.ptr)
+            for table in self._tables:
+                memory.lend(table, stream)
         if _BLOCKS:
             stream.synchronize()
             failures.raise_any()
