@@ -8,7 +8,7 @@ import fluvial as flow
 from fluvial import nn
 from fluvial.autograd import grad
 from fluvial.autograd.static import fused
-from fluvial.compiler import program
+from fluvial.backends.cpu import CpuBackend
 from fluvial.core.caches import forget_plans
 from fluvial.nn import functional as F
 
@@ -32,13 +32,13 @@ def counted(function):
 @pytest.fixture
 def launches(monkeypatch):
     """The number of kernels in each program compiled from now on."""
-    counts, link = [], program.link
+    counts, link = [], CpuBackend.link
 
     def counting(steps, buffers, labels):
         counts.append(sum(step.tasks > 0 for step in steps))
         return link(steps, buffers, labels)
 
-    monkeypatch.setattr(program, "link", counting)
+    monkeypatch.setattr(CpuBackend, "link", staticmethod(counting))
     return counts
 
 

@@ -263,5 +263,5 @@ def test_a_subclass_sees_what_it_has_loaded_and_a_failure_takes_it_back():
 
 
 def test_data_parallel_runs_without_its_gpus():
-    with pytest.warns(UserWarning, match="no GPUs"):
+    with pytest.warns(UserWarning, match="on one device"):
         assert flow.nn.DataParallel(flow.nn.Identity(), device_ids=[0, 1])(3) == 3
