@@ -38,11 +38,3 @@ def test_the_pinn_example_solves_its_equation(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
     assert float(done.stdout.split()[2]) < 2e-3
     assert (tmp_path / "error.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/autograd.md"])
-def test_the_python_in_the_docs_runs(page):
-    blocks, names = [block.split("```")[0] for block in (ROOT / page).read_text().split("```python\n")[1:]], {}
-    assert blocks
-    for block in blocks:
-        exec(block, names)

@@ -1,0 +1,174 @@
+"""Writes the API reference: a page of Markdown for each public namespace, and one for `Tensor`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterator
+from enum import Enum
+from typing import Any
+
+from namespaces import Namespace, docstring, is_property, own_members
+from signatures import property_signature, signature
+
+import fluvial
+from fluvial import Tensor
+
+INTRODUCTION = """\
+# API reference
+
+These pages are made from the package's signatures and docstrings, and list all of its public names.
+
+- A name that PyTorch has too behaves as it does there, but for [the listed differences](../differences.md).
+- The examples run as tests. In them, `flow` is `fluvial` and `np` is `numpy`. A bare name is the entry's own, or a
+  neighbour's.
+"""
+AS_IN_PYTORCH = "Names that PyTorch has too behave as they do there, but for [these differences](../differences.md)."
+TENSOR = "fluvial.Tensor"
+
+
+class Reference:
+    def __init__(self) -> None:
+        self.root = Namespace.of(fluvial, "fluvial")
+        # For each public path, the page under api/ that has it.
+        self.pages_by_path = {namespace.path: namespace.path for namespace in self.root.walk()}
+        # By identity, since tensors and dtypes compare in their own ways. An inner namespace wins over the top level.
+        self.paths_by_id: dict[int, str] = {}
+        for namespace in self.root.walk():
+            for name, value in namespace.members.items():
+                path = self.paths_by_id[id(value)] = f"{namespace.path}.{name}"
+                self.pages_by_path.setdefault(path, namespace.path)
+        self.pages_by_path |= {f"{TENSOR}.{name}": TENSOR for name in self._members(Tensor)} | {TENSOR: TENSOR}
+
+    def address(self, path: str) -> str | None:
+        """Where `path` is described, from the reference's folder."""
+        page = self.pages_by_path.get(path)
+        return page and (f"{page}.md" if page == path else f"{page}.md#{path}")
+
+    def pages(self) -> Iterator[tuple[str, str]]:
+        """The name and the text of each file."""
+        yield "index.md", "\n\n".join([INTRODUCTION, self._contents([self.root, *self.root.children])])
+        yield f"{TENSOR}.md", "\n\n".join(self._tensor_page())
+        for namespace in self.root.walk():
+            yield f"{namespace.path}.md", "\n\n".join(self._page(namespace))
+
+    def navigation(self, folder: str) -> list[Any]:
+        def branch(namespace: Namespace) -> dict[str, Any]:
+            pages = [{each.path.removeprefix("fluvial."): f"{folder}/{each.path}.md"} for each in namespace.walk()]
+            return pages[0] if len(pages) == 1 else {namespace.path.removeprefix("fluvial."): pages}
+
+        first = [{"fluvial": f"{folder}/fluvial.md"}, {"Tensor": f"{folder}/{TENSOR}.md"}]
+        return [f"{folder}/index.md", *first, {"Namespaces": [branch(child) for child in self.root.children]}]
+
+    def _members(self, cls: type) -> dict[str, Any]:
+        return own_members(cls, set(self.paths_by_id))
+
+    def _link(self, path: str) -> str:
+        return f"[`{path.removeprefix('fluvial.')}`]({self.address(path)})"
+
+    def _contents(self, namespaces: list[Namespace]) -> str:
+        rows = (f"| {self._link(each.path)} | {_prose(_summary(each.module))} |" for each in namespaces)
+        return "\n".join(["| Namespace | Holds |", "|---|---|", *rows])
+
+    def _page(self, namespace: Namespace) -> Iterator[str]:
+        yield f"# {namespace.path}"
+        yield _prose(docstring(namespace.module))
+        if namespace.children and namespace is not self.root:
+            yield self._contents(namespace.children)
+        kinds: dict[str, list[str]] = {"Classes": [], "Functions": [], "Values": []}
+        for name, value in namespace.members.items():
+            path = f"{namespace.path}.{name}"
+            if value is Tensor:
+                kinds["Classes"] += _heading(3, path), f"It has [a page of its own]({TENSOR}.md)."
+            elif inspect.isclass(value):
+                kinds["Classes"] += self._class(path, value)
+            elif inspect.isroutine(value) or hasattr(value, "func"):
+                kinds["Functions"] += _heading(3, path), _code(_call(path, value)), _prose(docstring(value))
+            else:
+                kinds["Values"] += _heading(3, path), _value(path, value)
+        for kind, entries in kinds.items():
+            if entries:
+                yield from (f"## {kind}", *entries)
+        if namespace.members:
+            yield from ("---", AS_IN_PYTORCH)
+
+    def _class(self, path: str, cls: type) -> Iterator[str]:
+        yield _heading(3, path)
+        yield _code(
+            "\n".join(f"{path}.{name}" for name in cls.__members__) if issubclass(cls, Enum) else _new(path, cls)
+        )
+        if base := next((base for base in cls.__mro__[1:] if id(base) in self.paths_by_id), None):
+            yield f"A subclass of {self._link(self.paths_by_id[id(base)])}."
+        yield _prose(docstring(cls))
+        members = self._members(cls)
+        # An override without a docstring has nothing to add, except for the arguments of a layer's `forward`.
+        bare = [name for name, member in members.items() if not docstring(member)]
+        if bare := [name for name in bare if name == "forward" or not hasattr(base, name)]:
+            yield _code("\n".join(_member(cls, name) for name in bare))
+        for name, member in members.items():
+            if text := docstring(member):
+                yield from (_heading(4, f"{path}.{name}", f"{cls.__name__}.{name}"), _code(_member(cls, name)))
+                yield _prose(text)
+
+    def _tensor_page(self) -> Iterator[str]:
+        yield from (f"# {TENSOR}", _prose(docstring(Tensor)), AS_IN_PYTORCH)
+        members = self._members(Tensor)
+        for title, wants_properties in ("Properties", True), ("Methods", False):
+            yield f"## {title}"
+            for name, member in members.items():
+                if is_property(member) == wants_properties:
+                    yield from (_heading(3, f"{TENSOR}.{name}"), _code(_member(Tensor, name)))
+                    yield self._method_text(name, member)
+
+    def _method_text(self, name: str, method: Any) -> str:
+        """A method that is made from a function refers to it for the rest."""
+        text, function = docstring(method), self.root.members.get(name)
+        if function and text == docstring(function) and text != _summary(method):
+            return f"{_prose(_summary(method))} See [`fluvial.{name}`]({self.address(f'fluvial.{name}')})."
+        return _prose(text)
+
+
+def _call(name: str, function: Any, *, drop_first: bool = False) -> str:
+    # An in-place form passes on the arguments of its op.
+    if (match := re.fullmatch(r"`(\w+)`, in place\.", docstring(function))) and hasattr(Tensor, match[1]):
+        function = getattr(Tensor, match[1]) if "args" in inspect.signature(function).parameters else function
+    return signature(name, function, drop_first=drop_first)
+
+
+def _new(path: str, cls: type) -> str:
+    return signature(f"class {path}", cls)
+
+
+def _member(cls: type, name: str) -> str:
+    member, title = getattr(cls, name), f"{cls.__name__}.{name}"
+    if is_property(member):
+        return property_signature(title, member)
+    is_static = inspect.ismethod(member) or isinstance(inspect.getattr_static(cls, name), staticmethod)
+    return _call(title, member, drop_first=not is_static)
+
+
+def _value(path: str, value: Any) -> str:
+    """What it prints as, unless that says no more than its name. Then what its class says, if that is the package's."""
+    shown = repr(value)
+    text = _code(path if shown == path or shown.startswith("<") else f"{path} = {shown}")
+    is_described = type(value).__module__.startswith("fluvial") and type(value).__name__.startswith("_")
+    return f"{text}\n\n{_prose(docstring(value))}" if is_described else text
+
+
+def _heading(level: int, path: str, title: str | None = None) -> str:
+    title = (title or path.rpartition(".")[2]).replace("_", r"\_")
+    return f"{'#' * level} {title} {{ #{path} .entry }}"
+
+
+def _code(text: str) -> str:
+    return f"``` {{ .python .signature }}\n{text}\n```"
+
+
+def _summary(value: Any) -> str:
+    return docstring(value).partition("\n\n")[0].replace("\n", " ")
+
+
+def _prose(text: str) -> str:
+    """A docstring as Markdown."""
+    text = re.sub(r"^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text, flags=re.MULTILINE)
+    return re.sub(r"\bdocs/([\w-]+\.md)", r"[\g<0>](../\1)", text)
