@@ -14,10 +14,12 @@ import weakref
 
 import numpy as np
 
+from fluvial.backends.resources import held_memory, usable_memory
+
 SMALL = 1 << 15  # below this, NumPy's allocator is faster, and malloc keeps the pages anyway
 _HUGE_PAGE = 1 << 21
 _SIZES_PER_DOUBLING = 8
-_ALWAYS_KEPT = 64 << 20
+_ALWAYS_KEPT = _CHECKED_FROM = 64 << 20
 _CACHE_LINE, _STAGGERS = 64, 16
 _BYTE = np.dtype(np.uint8)
 
@@ -33,6 +35,20 @@ class _Lease(weakref.ref):
 
     __slots__ = ("block",)
     block: mmap.mmap
+
+
+def _new_block(size: int) -> mmap.mmap | None:
+    # Linux promises more than it has, and kills the process that then touches it.
+    if size >= _CHECKED_FROM and held_memory() + size > usable_memory():
+        return None
+    try:
+        block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except (OSError, OverflowError):
+        return None
+    if size >= _HUGE_PAGE:
+        with contextlib.suppress(AttributeError, OSError):
+            block.madvise(mmap.MADV_HUGEPAGE)
+    return block
 
 
 class _Cache:
@@ -66,16 +82,15 @@ class _Cache:
         return array
 
     def map(self, size: int) -> mmap.mmap:
-        try:
-            block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        except (OSError, OverflowError):
-            if self.idle_bytes:
-                self.trim(0)
-                return self.map(size)
-            raise OutOfMemoryError(f"cannot allocate {size} bytes of memory. Use smaller tensors.") from None
-        if size >= _HUGE_PAGE:
-            with contextlib.suppress(AttributeError, OSError):
-                block.madvise(mmap.MADV_HUGEPAGE)
+        block = _new_block(size)
+        if block is None and self.idle_bytes:
+            self.trim(0)
+            block = _new_block(size)
+        if block is None:
+            raise OutOfMemoryError(
+                f"cannot allocate {size:,} bytes of memory. This process holds {held_memory():,}, of the"
+                f" {usable_memory():,} that it may use. Use smaller tensors or batches."
+            )
         return block
 
     def take_back(self, lease: _Lease) -> None:

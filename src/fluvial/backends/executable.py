@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fluvial.backends import timeline
-from fluvial.backends.allocator import allocate
+from fluvial.backends.allocator import OutOfMemoryError, allocate
 from fluvial.backends.arena import place_temporaries
 from fluvial.backends.llvm.launcher import as_builtin
 from fluvial.backends.timeline import Label
@@ -60,8 +60,11 @@ def _on_host(step: HostCall, label: Label, places: Mapping[Temporary, int]) -> E
 
     def execute(*args: Any) -> None:
         started = timeline.is_on() and timeline.now()
-        with np.errstate(all="ignore"):
-            step.function(*(array(operand, args) for operand in step.operands))
+        try:
+            with np.errstate(all="ignore"):
+                step.function(*(array(operand, args) for operand in step.operands))
+        except MemoryError as cause:
+            raise OutOfMemoryError(f"cannot allocate an op's working memory. Use smaller tensors. {cause}") from None
         if started:
             timeline.note_host_step(part, started)
 

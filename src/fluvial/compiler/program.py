@@ -13,6 +13,7 @@ from fluvial.backends.timeline import Label
 from fluvial.compiler.fusion import fuse, stored_buffers, unfused
 from fluvial.compiler.graph import Entry, Graph, Node
 from fluvial.compiler.recomputation import Recomputation, Stretch
+from fluvial.core.caches import charge_for
 from fluvial.core.device import CPU, backend_of
 from fluvial.core.primitive import label_of
 from fluvial.ir.steps import Step, Temporary
@@ -105,6 +106,7 @@ def compile_program(
         )
     written = list(dict.fromkeys(buffer for buffer in graph.buffers.values() if buffer in lows))
     device = next((node.call.device for node in graph.nodes if node.call.device is not CPU), CPU)
+    charge_for(steps, len(entries))
     execute = backend_of(device).link(steps, len(lows) + len(graph.outputs), labels)
     output_bytes = [graph.nbytes[value] for value in graph.outputs]
     allocators = [backend_of(graph.devices[value]).allocate for value in graph.outputs]

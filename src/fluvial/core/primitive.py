@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from fluvial.backends.executable import Executable
 from fluvial.backends.timeline import Label as StepLabel
-from fluvial.core.caches import PlanCache
+from fluvial.core.caches import PlanCache, charge_for
 from fluvial.core.device import CPU, META, backend_of
 from fluvial.core.errors import error
 from fluvial.core.meta import Meta
@@ -163,6 +163,7 @@ class Call:
         arrays = [meta.operand(number) for number, meta in enumerate(self.operands + self.results)]
         count = len(self.operands)
         steps = self.primitive.plan(self, arrays[count:], arrays[:count])
+        charge_for(steps)
         self.execute = backend_of(self.device).link(steps, len(arrays), [label_of([self])])
         self.execute(*buffers)
 

@@ -11,7 +11,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from fluvial.backends.llvm.processor import usable_cores
+from fluvial.backends.resources import usable_cores
 from fluvial.distributed import ending, env
 from fluvial.distributed.job import timeout_setting
 from fluvial.distributed.launcher import keeper, links

@@ -15,7 +15,7 @@ import os
 import numpy as np
 
 from fluvial.backends.llvm import jit
-from fluvial.backends.llvm.processor import usable_cores
+from fluvial.backends.resources import usable_cores
 from fluvial.ir import language as kl
 from fluvial.ir.code import Type
 from fluvial.ir.dtypes import int32, int64

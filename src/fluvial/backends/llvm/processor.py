@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from fluvial.backends.resources import usable_cores
 from fluvial.ir import target
 from fluvial.ir.target import Target
 
@@ -25,10 +26,6 @@ _X86_LEVELS = {
     "avx2": (("avx2", "fma", "f16c"), "x86-64-v3", target.AVX2),
     "sse": ((), "x86-64-v2", target.SSE),
 }
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache
