@@ -2,16 +2,16 @@
 
 from math import e, inf, nan, pi
 
-from fluvial import autograd, backends, compiler, func, linalg, nn, optim, overrides, utils
+from fluvial import autograd, backends, compiler, env, func, linalg, nn, optim, overrides, sbp, utils
 from fluvial import oneflow_names as _oneflow_names
 from fluvial import twins as _twins
 from fluvial import unsupported as _unsupported
 from fluvial.amp import GradScaler, autocast
 from fluvial.amp.casting import get_autocast_dtype, is_autocast_enabled
-from fluvial.autograd import (
+from fluvial.autograd.anomaly import is_anomaly_enabled
+from fluvial.autograd.modes import (
     enable_grad,
     inference_mode,
-    is_anomaly_enabled,
     is_grad_enabled,
     is_inference_mode_enabled,
     no_grad,
@@ -24,7 +24,6 @@ from fluvial.core.meta import Size
 from fluvial.core.namespaces import publish as _publish
 from fluvial.core.promotion import can_cast, get_default_dtype, promote_types, set_default_dtype
 from fluvial.core.tensor import Tensor
-from fluvial.distributed import env, sbp
 from fluvial.distributed.conversion import to_global
 from fluvial.distributed.placements import placement
 from fluvial.func import vmap
@@ -62,7 +61,7 @@ newaxis = None
 globals().update(_twins.NAMES)
 
 _NAMESPACES = """amp autograd backends comm compiler cuda distributed distributions env extras fft func linalg
-    mock_torch models multiprocessing nn optim overrides parallel profiler random sbp serialization signal special
-    testing trainer utils vision"""
+    mock_torch models multiprocessing nn optim overrides parallel profiler random return_types sbp serialization
+    signal special testing trainer utils vision"""
 _publish(globals(), *_NAMESPACES.split())
 globals().update(_unsupported.NAMES)  # after `__all__` has been made, which they are no part of

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from fluvial.core.device import device as Device
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.distributed import env
 from fluvial.distributed.explicit import groups, mailbox, messages
@@ -31,10 +32,6 @@ __all__ = [
     "all_gather", "all_gather_into_tensor", "all_reduce", "all_to_all", "barrier", "broadcast", "gather", "recv",
     "reduce", "reduce_scatter", "reduce_scatter_tensor", "scatter", "send",
 ]  # fmt: skip
-
-
-def __dir__() -> list[str]:
-    return __all__
 
 
 def gather(tensor: Tensor, gather_list: list[Tensor] | None = None, dst: int = 0) -> None:
@@ -106,3 +103,6 @@ def recv(
     out = empty(shape, dtype=dtype, device="cpu") if out is None else checked(out, "`out` is")
     messages.recv(out, src)
     return out
+
+
+publish(globals())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 
+from fluvial.core.namespaces import publish
 from fluvial.mock.switching import Switch
 
 __all__ = ["disable", "enable"]
@@ -35,3 +36,6 @@ def disable() -> Switch:
     fluvial.float32
     """
     return Switch(False, sys._getframe(1).f_globals, {})
+
+
+publish(globals())

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from fluvial.core.namespaces import publish
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, method
 from fluvial.nn.parameter import Buffer, Parameter
@@ -164,3 +165,6 @@ def _asking_code(cell_count: int) -> CodeType:
     cells = "".join(f"cell{number}, " for number in range(cell_count))
     maker: Callable[..., Any] = eval(f"lambda {cells}: lambda *a, _ask, **k: _ask(a, k) if True else ({cells})")
     return maker(*[None] * cell_count).__code__
+
+
+publish(globals())

@@ -8,6 +8,7 @@ from typing import Any
 
 from fluvial.amp.casting import is_present
 from fluvial.core.generator import default_generator
+from fluvial.core.namespaces import publish
 from fluvial.core.state import forbid_replay
 from fluvial.distributed.randomness import bookmark
 from fluvial.ops import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
@@ -31,3 +32,6 @@ def fork_rng(devices: Iterable[Any] | None = None, enabled: bool = True, device_
         if enabled:
             stack.callback(bookmark(default_generator))
         yield
+
+
+publish(globals())

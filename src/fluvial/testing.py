@@ -10,6 +10,7 @@ import numpy as np
 
 import fluvial as flow
 from fluvial import Tensor
+from fluvial.core.namespaces import publish
 
 __all__ = ["assert_close", "make_tensor"]
 
@@ -159,3 +160,6 @@ def make_tensor(
     if exclude_zero:
         result.masked_fill_(result == 0, flow.finfo(dtype).tiny if is_inexact else 1)
     return result.to(memory_format=memory_format).requires_grad_(requires_grad)
+
+
+publish(globals())

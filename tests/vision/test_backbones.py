@@ -25,6 +25,6 @@ def test_layer_getter_returns_named_outputs_and_drops_the_rest():
     body, x = IntermediateLayerGetter(model, {"1": "b", "0": "a"}), flow.randn(5, 2)
     assert list(body(x)) == ["a", "b"] and body(x)["b"].equal(model[:2](x))
     assert list(body.state_dict()) == ["0.weight", "0.bias"]
-    assert flow.vision.models.layer_getter.IntermediateLayerGetter is flow.vision.models._utils.IntermediateLayerGetter
+    assert flow.vision.models.IntermediateLayerGetter is flow.vision.models._utils.IntermediateLayerGetter
     with pytest.raises(ValueError, match="layer4"):
         IntermediateLayerGetter(model, {"layer4": "0"})

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fluvial.core.dispatch import refresh
+from fluvial.core.namespaces import publish
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.func.tangents import Dual
@@ -72,3 +73,6 @@ def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTens
     if active is None or refresh(tensor)._level is not active:
         return UnpackedDualTensor(tensor, None)
     return UnpackedDualTensor(tensor._inner, active.tangent_of(tensor))
+
+
+publish(globals())

@@ -12,6 +12,7 @@ from fluvial.autograd.opaque import Numbered, Opaque, run_opaque
 from fluvial.core import trees
 from fluvial.core.level import deeper
 from fluvial.core.meta import Meta
+from fluvial.core.namespaces import publish
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, operand
 from fluvial.func.batching import Batching, dims_for
@@ -331,3 +332,6 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
         )
 
     return guarded
+
+
+publish(globals())

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from fluvial.autograd.gradients import grad
 from fluvial.autograd.modes import enable_grad, set_grad_enabled
 from fluvial.core import trees
+from fluvial.core.namespaces import publish
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.func.tracking import Tracking
@@ -225,3 +226,6 @@ def hessian(
 
     inner = gradient_by_transform if outer_jacobian_strategy == "forward-mode" else gradient
     return _jacobian("hessian", inner, inputs, create_graph, strict, vectorize, outer_jacobian_strategy)
+
+
+publish(globals())

@@ -7,6 +7,7 @@ from typing import Any
 
 from fluvial.autograd.nodes import SavingNode
 from fluvial.core.dispatch import refresh
+from fluvial.core.namespaces import publish
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias, tensor_argument
 
@@ -66,3 +67,6 @@ class _Packed(Collection[tuple[Tensor, int]]):
 
     def __contains__(self, item: object) -> bool:
         return False
+
+
+publish(globals())

@@ -26,15 +26,15 @@ class _GradMode:
     """A context manager, and a decorator for functions and generators."""
 
     mode: bool
-    is_inference: bool | None = None
+    _is_inference: bool | None = None
 
     def __init__(self) -> None:
         self._previous: list[tuple[bool, bool]] = []
 
     def _switch(self) -> tuple[bool, bool]:
         previous, state.grad_enabled = (state.grad_enabled, state.in_inference_mode), self.mode
-        if self.is_inference is not None:
-            state.in_inference_mode = self.is_inference
+        if self._is_inference is not None:
+            state.in_inference_mode = self._is_inference
         return previous
 
     def __enter__(self) -> None:
@@ -138,7 +138,7 @@ class inference_mode(_GradMode):
 
     def __init__(self, mode: bool = True) -> None:
         super().__init__()
-        self.mode, self.is_inference = not mode, mode
+        self.mode, self._is_inference = not mode, mode
 
 
 def is_inference_mode_enabled() -> bool:

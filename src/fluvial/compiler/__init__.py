@@ -2,6 +2,7 @@
 
 from fluvial.backends.cuda import runtime as _runtime
 from fluvial.backends.llvm import jit as _jit
+from fluvial.core.namespaces import publish
 from fluvial.core.state import state as _state
 
 __all__ = ["is_compiling", "kernel_count"]
@@ -19,3 +20,6 @@ def is_compiling() -> bool:
     (True, False)
     """
     return _state.recorder is not None
+
+
+publish(globals())

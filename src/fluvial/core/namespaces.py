@@ -1,4 +1,9 @@
-"""Keeps a public namespace's own files, and what it imports for itself, out of sight."""
+"""What is public: the names in the `__all__` of `fluvial` and of the namespaces that it lists there, OneFlow's
+spellings of them, and the attributes without an underscore of the classes among them.
+
+Each such namespace ends with a call of `publish`, which keeps its own files, and what it imports for itself, out of
+sight. tests/public_names.txt records the result.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +24,10 @@ def borrow(package: str, home: str, names: str) -> None:
     _borrowed.update({(package, name): home for name in names.split()})
 
 
+def borrowed_by(package: str) -> list[str]:
+    return [name for borrower, name in _borrowed if borrower == package]
+
+
 def _make_picklable(function: types.FunctionType, name: str, package: str) -> None:
     """`pickle` finds a function by its module and name, which for a generated one have to be those of a namespace."""
     if function.__module__ not in sys.modules:  # it names the namespace that is about to publish it
@@ -30,11 +39,18 @@ def _make_picklable(function: types.FunctionType, name: str, package: str) -> No
 
 
 def publish(namespace: dict[str, Any], *submodules: str, **lazy: str) -> None:
-    """Set `__all__`, and what `dir` shows, to the names so far that are not modules, and to `submodules`.
+    """Make `dir` show `__all__` alone.
 
-    A submodule is imported when it is first used. So is each of `lazy`, a name with the module that defines it.
-    Ops are made to explain wrong arguments.
+    A file that defines things states its `__all__`. For one that only gathers them, it is the names so far that are
+    not modules, `submodules`, and `lazy`, which gives the module that defines each. Those two kinds are imported when
+    they are first used. Gathered ops are made to explain wrong arguments.
     """
+    if "__all__" not in namespace:
+        _gather(namespace, submodules, lazy)
+    namespace["__dir__"] = lambda: [*namespace["__all__"], *(name for name in namespace if name.startswith("__"))]
+
+
+def _gather(namespace: dict[str, Any], submodules: tuple[str, ...], lazy: dict[str, str]) -> None:
     package = namespace["__name__"]
     names = [name for name, value in namespace.items() if name[0] != "_" and not isinstance(value, types.ModuleType)]
     for name in names:
@@ -50,6 +66,5 @@ def publish(namespace: dict[str, Any], *submodules: str, **lazy: str) -> None:
             return namespace.setdefault(name, getattr(pkgutil.resolve_name(home), name))
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
-    namespace["__all__"] = public = sorted({*names, *submodules, *lazy})
-    namespace["__dir__"] = lambda: [*public, *(name for name in namespace if name.startswith("__"))]
+    namespace["__all__"] = sorted({*names, *submodules, *lazy})
     namespace["__getattr__"] = load

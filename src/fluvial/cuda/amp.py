@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from fluvial import amp
+from fluvial.core.namespaces import publish
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 
@@ -28,3 +29,5 @@ class GradScaler(amp.GradScaler):
 
 custom_fwd = functools.partial(amp.custom_fwd, device_type="cuda")
 custom_bwd = functools.partial(amp.custom_bwd, device_type="cuda")
+
+publish(globals())

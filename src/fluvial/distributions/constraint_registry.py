@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from fluvial.core.namespaces import publish
 from fluvial.distributions import constraints
 from fluvial.distributions import transforms as t
 from fluvial.distributions.constraints import Constraint
@@ -79,3 +80,5 @@ transform_to = _registry(
         constraints.positive_semidefinite: lambda c: t.PositiveDefiniteTransform(),
     }
 )
+
+publish(globals())

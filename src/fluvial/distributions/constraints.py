@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from fluvial import linalg, ops
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor
 
 __all__ = [
@@ -264,3 +265,5 @@ real_vector = _Independent(real, 1)
 lower_triangular, lower_cholesky, corr_cholesky = _LowerTriangular(), _LowerCholesky(), _CorrCholesky()
 square, symmetric = _Square(), _Symmetric()
 positive_semidefinite, positive_definite = _PositiveSemidefinite(), _PositiveDefinite()
+
+publish(globals())

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor
 from fluvial.distributions.distribution import Distribution
 
@@ -54,3 +55,6 @@ def unknown(p: Distribution, q: Distribution) -> NotImplementedError:
         f"kl_divergence: no formula is known for this {type(p).__name__} and {type(q).__name__}. Add one with"
         " `register_kl`, or average `p.log_prob(x) - q.log_prob(x)` over draws."
     )
+
+
+publish(globals())

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fluvial.autograd.modes import enable_grad
+from fluvial.core.namespaces import publish
 from fluvial.core.promotion import get_default_dtype
 from fluvial.core.tensor import Tensor
 from fluvial.ops import broadcast_tensors, finfo, full_like, tensor, tril_indices
@@ -102,3 +103,6 @@ class lazy_property:
 
 def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
     return value.sum(tuple(range(-dim, 0))) if dim else value
+
+
+publish(globals())

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fluvial.core.namespaces import publish
 from fluvial.core.optional import require
 from fluvial.core.state import forbid_replay
 from fluvial.extras.data import checks
@@ -171,3 +172,6 @@ def pb(value: Any, step: Any = None) -> None:
     except require("google.protobuf.message").DecodeError:
         raise ValueError("summary.pb: the bytes are not a serialized Summary message.") from None
     _write("pb", summary, step)
+
+
+publish(globals())

@@ -1,5 +1,6 @@
 """Transforms of functions."""
 
+from fluvial.core.namespaces import publish
 from fluvial.func.batching import vmap
 from fluvial.func.modules import functional_call, stack_module_state
 from fluvial.func.transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
@@ -16,3 +17,5 @@ __all__ = [
     "vjp",
     "vmap",
 ]
+
+publish(globals())

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from fluvial.core.errors import error
 from fluvial.core.meta import checked_sizes
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.nn.functional.convolution import checked_groups
 from fluvial.nn.functional.windows import Ints, named, output_size, window_of
@@ -82,3 +83,5 @@ def _of_weight(rank: int) -> Callable[..., Tensor]:
 
 conv1d_input, conv2d_input, conv3d_input = map(_of_input, (1, 2, 3))
 conv1d_weight, conv2d_weight, conv3d_weight = map(_of_weight, (1, 2, 3))
+
+publish(globals())

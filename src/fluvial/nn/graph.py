@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from fluvial.core import trees
+from fluvial.core.namespaces import publish
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.placements import placement as Placement
@@ -93,3 +94,6 @@ class GraphModule:
         if mode:
             self._module.register_forward_pre_hook(_begin_stretch)
             self._module.register_forward_hook(_end_stretch, always_call=True)
+
+
+publish(globals())

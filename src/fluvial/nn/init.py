@@ -8,6 +8,7 @@ from fluvial import linalg
 from fluvial.autograd.modes import no_grad
 from fluvial.core.generator import Generator
 from fluvial.core.meta import MAX_DIMS
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.ops import empty_like
@@ -241,3 +242,6 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Gener
     _check_ndim("sparse_", tensor, 2, 2)
     places = empty_like(tensor, dtype=dtypes.float32).uniform_(generator=generator).argsort(0)
     return tensor.normal_(0, std, generator=generator).masked_fill_(places < math.ceil(sparsity * len(tensor)), 0)
+
+
+publish(globals())

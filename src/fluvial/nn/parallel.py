@@ -13,6 +13,7 @@ from fluvial.autograd.reduction import BUCKET_BYTES
 from fluvial.autograd.replicas import Replicas, next_age
 from fluvial.core.device import usable
 from fluvial.core.host import depends_on, read, share_array
+from fluvial.core.namespaces import publish
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.collectives import all_gather, broadcast_first
@@ -146,3 +147,6 @@ def _check(module: Module, device_ids: Any, output_device: Any, bucket_cap_mb: f
         raise RuntimeError(f"{name}: the module is global, so its gradients are summed already. Use it as it is.")
     if not any(parameter.requires_grad for parameter in parameters):
         raise RuntimeError(f"{name}: no parameter of the module requires grad, so there is nothing to average.")
+
+
+publish(globals())

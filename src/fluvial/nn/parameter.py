@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor, alias
 from fluvial.distributed.defaults import is_global_by_default
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops import empty
+
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
 T = TypeVar("T", bound=Tensor)
 
@@ -148,3 +151,6 @@ def is_lazy(param: Any) -> bool:
     True
     """
     return isinstance(param, _Uninitialized)
+
+
+publish(globals())

@@ -24,7 +24,7 @@ __all__ = [
     "IntTensor", "LongTensor", "ShortTensor", "set_default_tensor_type", "typename",
 ]  # fmt: skip
 
-_NAMES = {dtype: kind.__name__.replace("Storage", "Tensor") for dtype, kind in TypedStorage.by_dtype.items()}
+_NAMES = {dtype: kind.__name__.replace("Storage", "Tensor") for dtype, kind in TypedStorage._by_dtype.items()}
 _NAMES |= {dtype: f"UInt{8 * dtype.itemsize}Tensor" for dtype in (dtypes.uint16, dtypes.uint32, dtypes.uint64)}
 
 

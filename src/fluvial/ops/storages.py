@@ -162,11 +162,11 @@ class TypedStorage(_Elements):
     tensor([97, 98], dtype=fluvial.uint8)
     """
 
-    by_dtype: ClassVar[dict[DType, type[TypedStorage]]] = {}
+    _by_dtype: ClassVar[dict[DType, type[TypedStorage]]] = {}
     dtype: DType = dtypes.float32
 
     def __init_subclass__(cls) -> None:
-        cls.by_dtype.setdefault(cls.dtype, cls)
+        cls._by_dtype.setdefault(cls.dtype, cls)
 
     def __init__(
         self,
@@ -263,7 +263,7 @@ def untyped_storage(input: Tensor) -> UntypedStorage:
 @method
 def storage(input: Tensor) -> TypedStorage:
     """`untyped_storage`, as elements of this tensor's dtype."""
-    return TypedStorage.by_dtype.get(input.dtype, TypedStorage)._on(_viewed(untyped_storage(input), input.dtype))
+    return TypedStorage._by_dtype.get(input.dtype, TypedStorage)._on(_viewed(untyped_storage(input), input.dtype))
 
 
 @method

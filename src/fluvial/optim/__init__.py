@@ -10,6 +10,5 @@ from fluvial.optim.matrices import Adafactor, Muon
 from fluvial.optim.optimizer import Optimizer
 from fluvial.optim.sgd import ASGD, SGD
 
-SparseAdam = _Unsupported("optim.SparseAdam", "there are no sparse gradients. Use `optim.Adam`.")
-
 _publish(globals(), "lr_scheduler", "swa_utils")
+SparseAdam = _Unsupported("optim.SparseAdam", "there are no sparse gradients. Use `optim.Adam`.")

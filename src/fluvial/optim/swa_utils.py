@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from fluvial.autograd.modes import no_grad
 from fluvial.autograd.static import fused
 from fluvial.core.device import device as Device
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor
 from fluvial.nn import Module
 from fluvial.nn.modules.batchnorm import _BatchNorm
@@ -168,3 +169,6 @@ class SWALR(LRScheduler):
         now = self._remaining(step)
         shrink = now and now / self._remaining(step - 1)
         return [goal + (rate - goal) * shrink for rate, goal in zip(self._rates(), self._rates("swa_lr"))]
+
+
+publish(globals())

@@ -1,5 +1,8 @@
 """Signal processing."""
 
+from fluvial.core.namespaces import publish
 from fluvial.signal import windows
 
 __all__ = ["windows"]
+
+publish(globals())

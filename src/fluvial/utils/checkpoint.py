@@ -13,6 +13,7 @@ from fluvial.autograd.nodes import modified_error
 from fluvial.core import trees
 from fluvial.core.dispatch import refresh
 from fluvial.core.generator import default_generator
+from fluvial.core.namespaces import publish
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor, alias
 from fluvial.distributed.randomness import bookmark
@@ -146,3 +147,6 @@ def checkpoint_sequential(
     for start in range(0, length * (segments - 1), length):
         input = checkpoint(run, steps[start : start + length], input, preserve_rng_state=preserve_rng_state)
     return run(steps[length * (segments - 1) :], input)
+
+
+publish(globals())

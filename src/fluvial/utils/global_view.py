@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fluvial.core import trees
+from fluvial.core.namespaces import publish
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.conversion import _listed_sbp
@@ -20,10 +21,6 @@ from fluvial.ops import zeros
 from fluvial.serialization.parcels import put_together, taken_apart
 
 __all__ = ["current_global_mode", "global_mode", "to_global", "to_local"]
-
-
-def __dir__() -> list[str]:
-    return __all__
 
 
 def _mapped(convert: Callable[[Tensor], Tensor], input: Any) -> Any:
@@ -122,3 +119,6 @@ def current_global_mode() -> GlobalMode:
     """
     mode = state.default_device
     return mode if isinstance(mode, GlobalMode) else GlobalMode(False, None, None)
+
+
+publish(globals())

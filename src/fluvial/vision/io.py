@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, BinaryIO
 
+from fluvial.core.namespaces import publish
 from fluvial.vision.photos import as_rgb, decoding, upright
 
 if TYPE_CHECKING:
@@ -26,3 +27,6 @@ def open_image(file: str | os.PathLike[str] | BinaryIO) -> Image:
     """
     with decoding(file) as image:
         return as_rgb(upright(image))
+
+
+publish(globals())

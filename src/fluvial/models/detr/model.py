@@ -12,7 +12,7 @@ from fluvial import Tensor, nn
 from fluvial.models.resnet import ResNet
 from fluvial.nn import functional as F
 from fluvial.parallel import ParallelPlan, TransformerLayer
-from fluvial.vision.models.layer_getter import IntermediateLayerGetter
+from fluvial.vision.models import IntermediateLayerGetter
 from fluvial.vision.ops import FrozenBatchNorm2d, box_convert
 
 

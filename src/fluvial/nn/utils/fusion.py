@@ -6,6 +6,7 @@ import copy
 from typing import Any
 
 from fluvial.autograd import no_grad
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor
 from fluvial.nn.parameter import Parameter
 
@@ -55,3 +56,6 @@ def fuse_conv_bn_eval(conv: Any, bn: Any, transpose: bool = False) -> Any:
 def fuse_linear_bn_eval(linear: Any, bn: Any) -> Any:
     """A copy of `linear` that gives `bn(linear(x))`."""
     return fuse_conv_bn_eval(linear, bn)
+
+
+publish(globals())

@@ -6,6 +6,7 @@ from typing import Any
 
 from fluvial import linalg
 from fluvial.core.meta import checked_dim
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor
 from fluvial.nn import functional as F
 from fluvial.nn import init
@@ -157,3 +158,6 @@ def orthogonal(
     if kind not in kinds:
         raise ValueError(f"orthogonal: for {weight.dtype}, the map must be one of {list(kinds)}, but got {kind!r}.")
     return register_parametrization(module, name, _Orthogonal(kind, use_trivialization), unsafe=True)
+
+
+publish(globals())

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fluvial.autograd import no_grad
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor
 from fluvial.nn.modules.container import ModuleDict, ModuleList
 from fluvial.nn.modules.module import Module
@@ -208,3 +209,6 @@ def transfer_parametrizations_and_params(
         for original in chain._names():
             setattr(to_module.parametrizations[name], original, getattr(chain, original))
     return to_module
+
+
+publish(globals())

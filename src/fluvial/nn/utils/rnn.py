@@ -9,6 +9,7 @@ import numpy as np
 
 from fluvial import ops
 from fluvial.core.level import constant_beside
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor, tensor_argument
 from fluvial.ir import dtypes
 
@@ -226,3 +227,6 @@ def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
     [tensor([1, 2]), tensor([3])]
     """
     return unpad_sequence(*pad_packed_sequence(packed_sequences))
+
+
+publish(globals())

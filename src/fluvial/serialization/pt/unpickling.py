@@ -108,7 +108,7 @@ _CONSTANTS: dict[str, Any] = {
     "torch.nn.parameter.Parameter": Parameter,
     "torch.storage.UntypedStorage": UntypedStorage,
     **{f"torch.{name}": dtype for name, dtype in dtypes.BY_NAME.items()},
-    **{f"torch{cuda}.{kind.__name__}": kind for kind in TypedStorage.by_dtype.values() for cuda in ("", ".cuda")},
+    **{f"torch{cuda}.{kind.__name__}": kind for kind in TypedStorage._by_dtype.values() for cuda in ("", ".cuda")},
 }
 _KNOWN = REBUILDERS | DATA_TYPES | _CONSTANTS
 _COUNTERPARTS = {"torch.nn.modules": "fluvial.nn", "torch._C._nn": "fluvial.nn.functional", "torch": "fluvial"}

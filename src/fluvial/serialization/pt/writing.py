@@ -65,7 +65,7 @@ class _Pickler(pickle._Pickler):
         record = self._record(obj._flat) if is_storage(obj) else obj
         if type(record) is not _Record:
             return None
-        kind = TypedStorage.by_dtype.get(record.dtype)
+        kind = TypedStorage._by_dtype.get(record.dtype)
         if kind is None or not isinstance(obj, _Record | TypedStorage):
             return "storage", _Name("torch.storage.UntypedStorage"), record.key, record.location, record.memory.size
         count = record.memory.size // kind.dtype.itemsize
@@ -102,7 +102,7 @@ class _Pickler(pickle._Pickler):
             return _Name("torch._utils._rebuild_meta_tensor_no_storage"), arguments
         plain = computed(tensor)
         view = self._record(plain), plain.storage_offset(), tuple(plain.shape), plain.stride()
-        if plain.dtype in TypedStorage.by_dtype:
+        if plain.dtype in TypedStorage._by_dtype:
             return _Name("torch._utils._rebuild_tensor_v2"), (*view, tensor.requires_grad, OrderedDict())
         return _Name("torch._utils._rebuild_tensor_v3"), (*view, False, OrderedDict(), plain.dtype)
 
@@ -130,7 +130,7 @@ def write_old(obj: Any, stream: IO[bytes], protocol: int) -> None:
     pickler = _OldPickler(pickled := io.BytesIO(), protocol)
     pickler.dump(obj)
     records = pickler.records.values()
-    if untyped := [record.dtype for record in records if record.dtype not in TypedStorage.by_dtype]:
+    if untyped := [record.dtype for record in records if record.dtype not in TypedStorage._by_dtype]:
         raise NotImplementedError(f"save: the old format has no {untyped[0]}. Use the zip format.")
     system = {"protocol_version": _OLD_VERSION, "little_endian": sys.byteorder == "little"}
     stream.write(b"".join(pickle.dumps(part, protocol) for part in (OLD_MAGIC, _OLD_VERSION, system)))

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from fluvial.backends.cuda.runtime import device_count
 from fluvial.core import trees
+from fluvial.core.namespaces import publish
 from fluvial.distributed.defaults import is_global_by_default, making_tensors_in
 from fluvial.ops import Generator
 from fluvial.utils.data.collation import default_collate, default_convert
@@ -164,3 +165,6 @@ class _Epoch(Iterator[Any]):
 
     def __len__(self) -> int:
         return len(self._loader)
+
+
+publish(globals())

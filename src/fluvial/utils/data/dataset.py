@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor
 from fluvial.ops import Generator, randperm, tensor
 
@@ -188,3 +189,6 @@ def random_split(dataset: Any, lengths: Sequence[float], generator: Generator | 
         raise ValueError(f"random_split: {list(lengths)} must be counts that add up to {total}, or fractions of 1.")
     order = iter(randperm(total, generator=generator, device="cpu").tolist())
     return [Subset(dataset, list(itertools.islice(order, int(count)))) for count in counts]
+
+
+publish(globals())

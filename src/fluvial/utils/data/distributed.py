@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sized
 
+from fluvial.core.namespaces import publish
 from fluvial.distributed import env
 from fluvial.ops import Generator
 from fluvial.utils.data.sampler import Sampler, batch_count, shuffled_range
@@ -48,3 +49,6 @@ class DistributedSampler(Sampler[int]):
 
     def __len__(self) -> int:
         return self.num_samples
+
+
+publish(globals())

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
+from fluvial.core.namespaces import publish
 from fluvial.ir import dtypes
 from fluvial.ops import Generator, as_tensor, multinomial, randint, randperm
 
@@ -169,3 +170,6 @@ class BatchSampler(Sampler[list[int]]):
 
     def __len__(self) -> int:
         return batch_count(len(self.sampler), self.batch_size, self.drop_last)
+
+
+publish(globals())

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fluvial.core.namespaces import publish
 from fluvial.vision.datasets.vision import Folder, Transform, VisionDataset
 from fluvial.vision.io import open_image as default_loader
 
@@ -117,3 +118,6 @@ class ImageFolder(DatasetFolder):
         extensions = IMG_EXTENSIONS if is_valid_file is None else None
         super().__init__(root, loader, extensions, transform, target_transform, is_valid_file, allow_empty)
         self.imgs = self.samples
+
+
+publish(globals())

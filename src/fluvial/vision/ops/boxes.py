@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import fluvial as flow
 from fluvial import Tensor
+from fluvial.core.namespaces import publish
 from fluvial.vision.ops.geometry import (
     area,
     check_boxes,
@@ -121,3 +122,6 @@ def masks_to_boxes(masks: Tensor) -> Tensor:
     firsts = [line.int().argmax(1) for line in (columns, rows)]
     lasts = [line.cumsum(1).argmax(1) for line in (columns, rows)]  # where the count reaches its total
     return flow.stack(firsts + lasts, 1).float()
+
+
+publish(globals())

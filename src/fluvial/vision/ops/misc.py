@@ -6,6 +6,7 @@ from typing import Any
 
 import fluvial as flow
 from fluvial import Tensor, nn
+from fluvial.core.namespaces import publish
 
 __all__ = ["FrozenBatchNorm2d"]
 
@@ -47,3 +48,6 @@ class FrozenBatchNorm2d(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{len(self.weight)}, eps={self.eps}"
+
+
+publish(globals())
