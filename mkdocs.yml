@@ -16,7 +16,7 @@ nav:
   - Start:
       - Overview: index.md  # README.md
       - quickstart.md
-      - from-pytorch.md
+      - From PyTorch: from-pytorch.md
       - from-oneflow.md
       - differences.md
   - Guides:
@@ -54,7 +54,6 @@ theme:
   features:
     - content.code.copy
     - navigation.footer
-    - navigation.indexes
     - navigation.prune
     - navigation.sections
     - navigation.tabs
@@ -80,6 +79,7 @@ plugins:
 
 markdown_extensions:
   - attr_list
+  - md_in_html
   - pymdownx.highlight
   - pymdownx.superfences
-  - toc: {permalink: true, toc_depth: 3}
+  - toc: {permalink: true}

@@ -10,7 +10,8 @@ from pathlib import Path
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 from mkdocs.structure.pages import Page
-from reference import Reference
+
+from scripts.website.reference import Reference
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,25 +10,32 @@ from types import ModuleType
 from typing import Any
 
 from fluvial.core.errors import Unsupported
+from scripts.public_names import attributes
 
 
 @dataclass
 class Namespace:
-    path: str  # as users spell it, which may not be where the module lives
     module: ModuleType
     members: dict[str, Any]
     children: list[Namespace]
 
     @classmethod
-    def of(cls, module: ModuleType, path: str) -> Namespace:
-        members, modules = {}, {}
-        for name in sorted(getattr(module, "__all__", ()), key=str.lower):
-            if not isinstance(value := getattr(module, name), Unsupported):
-                (modules if isinstance(value, ModuleType) else members)[name] = value
-        namespace = cls(path, module, members, [])
-        children = (cls.of(child, f"{path}.{name}") for name, child in modules.items())
+    def of(cls, module: ModuleType) -> Namespace:
+        namespace = cls(module, {}, [])
+        if namespace.path == "fluvial.multiprocessing":  # what it holds is Python's
+            return namespace
+        children = []
+        for name in sorted(module.__all__, key=str.lower):
+            if isinstance(value := getattr(module, name), ModuleType):
+                children.append(cls.of(value))
+            elif not isinstance(value, Unsupported):
+                namespace.members[name] = value
         namespace.children += [child for child in children if not child.only_repeats(namespace)]
         return namespace
+
+    @property
+    def path(self) -> str:
+        return self.module.__name__
 
     def only_repeats(self, parent: Namespace) -> bool:
         """As `utils.data.sampler` does, which is there for the sake of PyTorch's imports."""
@@ -39,20 +47,17 @@ class Namespace:
             yield from child.walk()
 
 
-def own_members(cls: type, public: set[int]) -> dict[str, Any]:
-    """The methods and properties of a class, but for those that it inherits from one whose id is in `public`."""
-    elsewhere = {ancestor for base in cls.__mro__[1:] if id(base) in public for ancestor in base.__mro__}
-    owners = [owner for owner in cls.__mro__ if owner not in elsewhere and owner.__module__.startswith("fluvial")]
-    names = {name for owner in owners for name in vars(owner) if not name.startswith("_")}
-    members = {name: getattr(cls, name, None) for name in sorted(names, key=str.lower)}
+def own_members(cls: type, public: set[type]) -> dict[str, Any]:
+    """The methods and properties of a class, but for those that it inherits from one in `public`."""
+    members = {name: getattr(cls, name, None) for name in sorted(attributes(cls, public), key=str.lower)}
     return {name: member for name, member in members.items() if inspect.isroutine(member) or is_property(member)}
 
 
 def is_property(member: Any) -> bool:
-    return isinstance(member, property) or inspect.ismethoddescriptor(member)
+    return isinstance(member, property) or (inspect.ismethoddescriptor(member) and not callable(member))
 
 
 def docstring(value: Any) -> str:
     """Its own, not an inherited one, nor the signature that a dataclass or a named tuple has in place of one."""
-    text = inspect.cleandoc(value.__doc__ or "")
+    text = inspect.cleandoc((value.func if isinstance(value, functools.partial) else value).__doc__ or "")
     return "" if inspect.isclass(value) and text.startswith(f"{value.__name__}(") else text

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 from collections.abc import Iterator
 from enum import Enum
 from typing import Any
 
-from namespaces import Namespace, docstring, is_property, own_members
-from signatures import property_signature, signature
-
 import fluvial
 from fluvial import Tensor
+from scripts.website.namespaces import Namespace, docstring, is_property, own_members
+from scripts.website.signatures import property_signature, signature, value_signature
 
 INTRODUCTION = """\
 # API reference
 
-These pages are made from the package's signatures and docstrings, and list all of its public names.
+These pages are made from the package's signatures and docstrings. OneFlow's second spellings are under
+[From OneFlow](../from-oneflow.md).
 
 - A name that PyTorch has too behaves as it does there, but for [the listed differences](../differences.md).
 - The examples run as tests. In them, `flow` is `fluvial` and `np` is `numpy`. A bare name is the entry's own, or a
@@ -25,11 +26,13 @@ These pages are made from the package's signatures and docstrings, and list all 
 """
 AS_IN_PYTORCH = "Names that PyTorch has too behave as they do there, but for [these differences](../differences.md)."
 TENSOR = "fluvial.Tensor"
+# A star such as that of *.pt. Code and *emphasis* are matched only to be passed over.
+NOT_EMPHASIS = re.compile(r"(`+)[\s\S]*?\1|\*\w+\*|\*")
 
 
 class Reference:
     def __init__(self) -> None:
-        self.root = Namespace.of(fluvial, "fluvial")
+        self.root = Namespace.of(fluvial)
         # For each public path, the page under api/ that has it.
         self.pages_by_path = {namespace.path: namespace.path for namespace in self.root.walk()}
         # By identity, since tensors and dtypes compare in their own ways. An inner namespace wins over the top level.
@@ -38,6 +41,7 @@ class Reference:
             for name, value in namespace.members.items():
                 path = self.paths_by_id[id(value)] = f"{namespace.path}.{name}"
                 self.pages_by_path.setdefault(path, namespace.path)
+        self.classes = {value for each in self.root.walk() for value in each.members.values() if inspect.isclass(value)}
         self.pages_by_path |= {f"{TENSOR}.{name}": TENSOR for name in self._members(Tensor)} | {TENSOR: TENSOR}
 
     def address(self, path: str) -> str | None:
@@ -58,10 +62,14 @@ class Reference:
             return pages[0] if len(pages) == 1 else {namespace.path.removeprefix("fluvial."): pages}
 
         first = [{"fluvial": f"{folder}/fluvial.md"}, {"Tensor": f"{folder}/{TENSOR}.md"}]
-        return [f"{folder}/index.md", *first, {"Namespaces": [branch(child) for child in self.root.children]}]
+        return [
+            {"Overview": f"{folder}/index.md"},
+            *first,
+            {"Namespaces": [branch(child) for child in self.root.children]},
+        ]
 
     def _members(self, cls: type) -> dict[str, Any]:
-        return own_members(cls, set(self.paths_by_id))
+        return own_members(cls, self.classes)
 
     def _link(self, path: str) -> str:
         return f"[`{path.removeprefix('fluvial.')}`]({self.address(path)})"
@@ -79,13 +87,13 @@ class Reference:
         for name, value in namespace.members.items():
             path = f"{namespace.path}.{name}"
             if value is Tensor:
-                kinds["Classes"] += _heading(3, path), f"It has [a page of its own]({TENSOR}.md)."
+                kinds["Classes"] += _heading(path), f"It has [a page of its own]({TENSOR}.md)."
             elif inspect.isclass(value):
                 kinds["Classes"] += self._class(path, value)
-            elif inspect.isroutine(value) or hasattr(value, "func"):
-                kinds["Functions"] += _heading(3, path), _code(_call(path, value)), _prose(docstring(value))
+            elif inspect.isroutine(value) or isinstance(value, functools.partial):
+                kinds["Functions"] += _heading(path), _signature(_call(path, value)), _prose(docstring(value))
             else:
-                kinds["Values"] += _heading(3, path), _value(path, value)
+                kinds["Values"] += _heading(path), *_value(path, value)
         for kind, entries in kinds.items():
             if entries:
                 yield from (f"## {kind}", *entries)
@@ -93,31 +101,30 @@ class Reference:
             yield from ("---", AS_IN_PYTORCH)
 
     def _class(self, path: str, cls: type) -> Iterator[str]:
-        yield _heading(3, path)
-        yield _code(
-            "\n".join(f"{path}.{name}" for name in cls.__members__) if issubclass(cls, Enum) else _new(path, cls)
-        )
-        if base := next((base for base in cls.__mro__[1:] if id(base) in self.paths_by_id), None):
-            yield f"A subclass of {self._link(self.paths_by_id[id(base)])}."
+        yield _heading(path)
+        if issubclass(cls, Enum):
+            yield from (_signature(value_signature(f"{path}.{member.name}", member)) for member in cls)
+        else:
+            yield _signature(signature(f"class {path}", cls))
         yield _prose(docstring(cls))
+        if base := next((base for base in cls.__mro__[1:] if base in self.classes), None):
+            yield f"A subclass of {self._link(self.paths_by_id[id(base)])}."
         members = self._members(cls)
-        # An override without a docstring has nothing to add, except for the arguments of a layer's `forward`.
-        bare = [name for name, member in members.items() if not docstring(member)]
-        if bare := [name for name in bare if name == "forward" or not hasattr(base, name)]:
-            yield _code("\n".join(_member(cls, name) for name in bare))
         for name, member in members.items():
-            if text := docstring(member):
-                yield from (_heading(4, f"{path}.{name}", f"{cls.__name__}.{name}"), _code(_member(cls, name)))
-                yield _prose(text)
+            # An override without a docstring has nothing to add, except for the arguments of a layer's `forward`.
+            if (text := docstring(member)) or name == "forward" or not hasattr(base, name):
+                yield f'<div class="member" id="{path}.{name}" markdown>'
+                yield from (_signature(_member(cls, name)), _prose(text), "</div>")
 
     def _tensor_page(self) -> Iterator[str]:
         yield from (f"# {TENSOR}", _prose(docstring(Tensor)), AS_IN_PYTORCH)
+        yield "Where a method's text speaks of `input`, that is the tensor itself."
         members = self._members(Tensor)
         for title, wants_properties in ("Properties", True), ("Methods", False):
             yield f"## {title}"
             for name, member in members.items():
                 if is_property(member) == wants_properties:
-                    yield from (_heading(3, f"{TENSOR}.{name}"), _code(_member(Tensor, name)))
+                    yield from (_heading(f"{TENSOR}.{name}"), _signature(_member(Tensor, name)))
                     yield self._method_text(name, member)
 
     def _method_text(self, name: str, method: Any) -> str:
@@ -135,10 +142,6 @@ def _call(name: str, function: Any, *, drop_first: bool = False) -> str:
     return signature(name, function, drop_first=drop_first)
 
 
-def _new(path: str, cls: type) -> str:
-    return signature(f"class {path}", cls)
-
-
 def _member(cls: type, name: str) -> str:
     member, title = getattr(cls, name), f"{cls.__name__}.{name}"
     if is_property(member):
@@ -147,21 +150,19 @@ def _member(cls: type, name: str) -> str:
     return _call(title, member, drop_first=not is_static)
 
 
-def _value(path: str, value: Any) -> str:
-    """What it prints as, unless that says no more than its name. Then what its class says, if that is the package's."""
-    shown = repr(value)
-    text = _code(path if shown == path or shown.startswith("<") else f"{path} = {shown}")
-    is_described = type(value).__module__.startswith("fluvial") and type(value).__name__.startswith("_")
-    return f"{text}\n\n{_prose(docstring(value))}" if is_described else text
+def _value(path: str, value: Any) -> Iterator[str]:
+    yield _signature(value_signature(path, value))
+    if type(value).__name__.startswith("_"):  # a class that has no entry of its own
+        yield _prose(docstring(value))
 
 
-def _heading(level: int, path: str, title: str | None = None) -> str:
-    title = (title or path.rpartition(".")[2]).replace("_", r"\_")
-    return f"{'#' * level} {title} {{ #{path} .entry }}"
+def _heading(path: str) -> str:
+    title = path.rpartition(".")[2].replace("_", r"\_")
+    return f"### {title} {{ #{path} .entry }}"
 
 
-def _code(text: str) -> str:
-    return f"``` {{ .python .signature }}\n{text}\n```"
+def _signature(html: str) -> str:
+    return f'<p class="signature">{html}</p>'
 
 
 def _summary(value: Any) -> str:
@@ -171,4 +172,5 @@ def _summary(value: Any) -> str:
 def _prose(text: str) -> str:
     """A docstring as Markdown."""
     text = re.sub(r"^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text, flags=re.MULTILINE)
+    text = NOT_EMPHASIS.sub(lambda match: r"\*" if match[0] == "*" else match[0], text)
     return re.sub(r"\bdocs/([\w-]+\.md)", r"[\g<0>](../\1)", text)

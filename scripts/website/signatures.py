@@ -1,7 +1,9 @@
-"""Signatures as a reader wants them: with the package's type aliases spelled out, and with what decorators add."""
+"""Signatures in HTML, with the package's type aliases spelled out, and with what decorators add."""
 
 from __future__ import annotations
 
+import functools
+import html
 import inspect
 import re
 import sys
@@ -11,8 +13,7 @@ from inspect import Parameter
 from typing import Any
 
 import fluvial
-
-WIDTH = 100
+from scripts.public_names import is_ours, takes_out
 
 
 class Verbatim(str):
@@ -20,34 +21,45 @@ class Verbatim(str):
 
 
 def signature(name: str, function: Any, *, drop_first: bool = False) -> str:
-    """The text of a call to a function or class. `drop_first` leaves out a method's `self`."""
+    """How a function or class is called. `drop_first` leaves out a method's `self`."""
     try:
         found = inspect.signature(function)
     except ValueError:  # a subclass of a builtin
-        return name
+        return _title(name)
     scope = _scope(function)
     given = list(found.parameters.values())
     if drop_first and given and given[0].kind is not Parameter.VAR_POSITIONAL:
         del given[0]
     parameters = {each.name: each for parameter in given for each in _unpacked(parameter, scope)}
-    parameters |= {each.name: each for each in _added_by_wrappers(function) if each.name not in parameters}
+    if inspect.isfunction(function) and takes_out(function):
+        parameters.setdefault("out", Parameter("out", Parameter.KEYWORD_ONLY, default=None))
     shown = [
         each.replace(annotation=_type(each.annotation, scope), default=_default(each.default))
         for each in sorted(parameters.values(), key=lambda each: each.kind)
         if not each.name.startswith("_")
     ]
     returns = _type(found.return_annotation, scope)
-    ending = "" if inspect.isclass(function) or returns is Parameter.empty else f" -> {returns}"
-    line = f"{name}{inspect.Signature(shown)}{ending}"
-    if len(line) <= WIDTH:
-        return line
-    return "\n".join([f"{name}(", *(f"    {part}," for part in _parts(shown)), f"){ending}"])
+    ending = "" if inspect.isclass(function) or returns is Parameter.empty else f" → {html.escape(returns)}"
+    *others, last = [*_parts(shown)] or [""]
+    spans = [f"<span>{part},</span> " for part in others]  # a long signature wraps between these
+    return f"{_title(name)}({''.join(spans)}<span>{last})</span>{ending}"
 
 
 def property_signature(name: str, member: Any) -> str:
     getter = getattr(member, "fget", None) or getattr(member, "func", None)
     returns = getattr(getter, "__annotations__", {}).get("return")
-    return f"{name}: {_type(returns, _scope(getter))}" if returns else name
+    return _title(name) + (html.escape(f": {_type(returns, _scope(getter))}") if returns else "")
+
+
+def value_signature(name: str, value: Any) -> str:
+    """With what it prints as, unless that says no more than its name."""
+    shown = repr(value)
+    return _title(name) + ("" if shown == name or shown.startswith("<") else html.escape(f" = {shown}"))
+
+
+def _title(path: str) -> str:
+    prefix, dot, name = path.rpartition(".")
+    return f"{prefix}{dot}<b>{name}</b>"
 
 
 def _parts(parameters: list[Parameter]) -> Iterator[str]:
@@ -56,7 +68,8 @@ def _parts(parameters: list[Parameter]) -> Iterator[str]:
             yield "/"
         if parameter.kind is Parameter.KEYWORD_ONLY and (not before or before.kind < Parameter.VAR_POSITIONAL):
             yield "*"
-        yield str(parameter)
+        stars, name, rest = str(parameter).partition(parameter.name)
+        yield f"{stars}<var>{name}</var>{html.escape(rest)}"
 
 
 def _scope(function: Any) -> dict[str, Any]:
@@ -73,14 +86,6 @@ def _unpacked(parameter: Parameter, scope: dict[str, Any]) -> list[Parameter]:
     return [Parameter(name, Parameter.KEYWORD_ONLY, default=..., annotation=hint) for name, hint in hints.items()]
 
 
-def _added_by_wrappers(function: Any) -> Iterator[Parameter]:
-    """Such as `out`."""
-    while hasattr(function, "__wrapped__"):
-        for name, default in (getattr(function, "__kwdefaults__", None) or {}).items():
-            yield Parameter(name, Parameter.KEYWORD_ONLY, default=default)
-        function = function.__wrapped__
-
-
 def _type(annotation: Any, scope: dict[str, Any]) -> Any:
     if annotation is Parameter.empty:
         return annotation
@@ -89,8 +94,9 @@ def _type(annotation: Any, scope: dict[str, Any]) -> Any:
         return re.sub(r"\b(\w+\.)+(?=\w)", "", inspect.formatannotation(value)).replace("NoneType", "None")
 
     def expanded(word: re.Match[str]) -> str:
-        value = scope.get(word[0])
-        is_alias = typing.get_args(value) or (inspect.isclass(value) and value.__module__.startswith("fluvial"))
+        first, *others = word[0].split(".")
+        value = functools.reduce(lambda owner, name: getattr(owner, name, None), others, scope.get(first))
+        is_alias = typing.get_args(value) or (inspect.isclass(value) and is_ours(value))
         return spelled(value) if is_alias else word[0]
 
     if isinstance(annotation, typing.ForwardRef):
