@@ -65,4 +65,10 @@ for _home, _names in _METHODS.items():
     for _name in _names.split():
         method(_BorrowedMethod(_home, _name), _name)
 method(_BorrowedMethod("fluvial:Tensor", "to_global"), "to_consistent")
-method(property(lambda tensor: pkgutil.resolve_name("fluvial.extras.methods:is_lazy")(tensor)), "is_lazy")
+
+
+def _is_lazy(tensor: Tensor) -> bool:
+    return pkgutil.resolve_name("fluvial.extras.methods:is_lazy")(tensor)
+
+
+method(property(_is_lazy), "is_lazy")

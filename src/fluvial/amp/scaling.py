@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, overload
 
 import numpy as np
 
@@ -57,6 +58,10 @@ class GradScaler:
         self._are_finite: dict[Optimizer, bool] = {}  # for each that has been unscaled since `update`
         self._stepped: set[Optimizer] = set()
 
+    @overload
+    def scale(self, outputs: Tensor) -> Tensor: ...
+    @overload
+    def scale(self, outputs: Iterable[Any]) -> Any: ...
     def scale(self, outputs: Any) -> Any:
         """A tensor, or each of several, times the scale."""
         if not self._enabled:

@@ -93,7 +93,7 @@ def grad(
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
+) -> tuple[Tensor | Any, ...]:
     """The gradients of `outputs`, weighted by `grad_outputs`, with respect to `inputs`.
 
     With `is_grads_batched`, the first dimension of each of `grad_outputs` is a batch, and the engine still runs once:

@@ -6,7 +6,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from fluvial.backends.allocator import SMALL
 from fluvial.core.device import CPU, backend_of
@@ -39,6 +39,10 @@ class Size(tuple[int, ...]):
     def numel(self) -> int:
         return math.prod(self)
 
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> Size: ...
     def __getitem__(self, index: Any) -> Any:
         item = tuple.__getitem__(self, index)
         return tuple.__new__(Size, item) if type(item) is tuple else item

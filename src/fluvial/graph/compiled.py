@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from fluvial.autograd.nodes import next_order
 from fluvial.autograd.regions import finish_region
@@ -15,6 +15,7 @@ from fluvial.core.state import state
 from fluvial.nn import Module
 from fluvial.nn.modules.changes import watch
 
+F = TypeVar("F", bound=Callable[..., Any])
 _LABEL = "Compiled"
 _MODES = None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
 
@@ -94,6 +95,18 @@ for _name in {*_METHODS, "__setattr__", "__delattr__", "__getitem__", "__len__"}
     setattr(CompiledModule, _name, _delegate(_name))
 
 
+class _Options(TypedDict, total=False):
+    static: bool
+    disable: bool
+    fullgraph: bool
+    dynamic: bool | None
+    mode: str | None
+
+
+@overload
+def compile(model: F, **options: Unpack[_Options]) -> F: ...
+@overload
+def compile(model: None = None, **options: Unpack[_Options]) -> Callable[[F], F]: ...
 def compile(
     model: Callable[..., Any] | None = None,
     *,

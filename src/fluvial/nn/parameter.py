@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor, alias
@@ -39,6 +39,10 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+# One that a layer's options may leave out. Unlike `| None`, it lets `init.zeros_(layer.bias)` pass a type checker.
+OptionalParameter: TypeAlias = Parameter | Any
 
 
 class Buffer(Tensor):

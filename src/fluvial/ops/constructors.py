@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import numbers
-from typing import Any
+from typing import Any, overload
 
 from fluvial.core.device import device as Device
 from fluvial.core.device import set_default_device
@@ -101,6 +101,10 @@ def _type_of(kind: Any) -> Any:
     raise error(ValueError, f"invalid type {kind!r}. Use a name such as 'fluvial.FloatTensor', or a dtype.")
 
 
+@overload
+def _type(input: Tensor) -> str: ...
+@overload
+def _type(input: Tensor, dtype: DType | type | str, non_blocking: bool = False) -> Tensor: ...
 def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of this tensor's type, or the tensor converted to a dtype, or to a type by its class or name.
 

@@ -135,6 +135,7 @@ def in_place(function: F, primitive: Pointwise | None = None) -> F:
 
     published(updating, f"{function.__name__}_")
     updating._explains = True  # type: ignore[attr-defined]
+    updating.__wrapped__ = function  # type: ignore[attr-defined]  # for its signature
     updating.__doc__ = f"`{function.__name__}`, in place."
     method(updating)
     return function

@@ -51,7 +51,7 @@ class LBFGS(Optimizer):
         self._require_not_negative(group, "lr", "history_size")
 
     @no_grad()
-    def step(self, closure: Callable[[], Any]) -> Any:
+    def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
         """Iterate until a limit or a tolerance is reached, and return the loss from before."""
         (group,) = self.param_groups
         if (search := group["line_search_fn"]) not in (None, "strong_wolfe"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +49,8 @@ class random_crop(Resumable):
         super().__init__()
         caller = type(self).__name__
         self.num_attempts, self._seed = checks.whole(caller, "num_attempts", num_attempts), given_seed(caller, seed)
-        self.area = _interval(caller, "random_area", random_area, (0.08, 1.0), 1)
-        self.ratio = _interval(caller, "random_aspect_ratio", random_aspect_ratio, (0.75, 1.333333), math.inf)
+        self._area = _interval(caller, "random_area", random_area, (0.08, 1.0), 1)
+        self._ratio = _interval(caller, "random_aspect_ratio", random_aspect_ratio, (0.75, 1.333333), math.inf)
 
     def _draws(self, batch: TensorBuffer, count: int) -> np.ndarray:
         """For each image, a pair of uniform numbers for each attempt, and one for the position."""
@@ -60,7 +61,7 @@ class random_crop(Resumable):
         return random.random_sample((count, self.num_attempts + 1, 2))
 
     def _size(self, height: int, width: int, attempts: np.ndarray) -> tuple[int, int]:
-        (least, most), (narrowest, widest) = self.area, self.ratio
+        (least, most), (narrowest, widest) = self._area, self._ratio
         for for_area, for_ratio in attempts.tolist():
             area = height * width * (least + (most - least) * for_area)
             ratio = narrowest * (widest / narrowest) ** for_ratio
@@ -76,7 +77,7 @@ class random_crop(Resumable):
         top, left = (draws[-1] * (image.shape[0] - rows + 1, image.shape[1] - columns + 1)).astype(int)
         return image[top : top + rows, left : left + columns]
 
-    def forward(self, input: TensorBuffer) -> TensorBuffer | Tensor:
+    def forward(self, input: TensorBuffer) -> TensorBuffer | Any:
         images = batches.images_in("image.random_crop", input)
         return ragged_like(input, (self._window(*pair).copy() for pair in zip(images, self._draws(input, len(images)))))
 
@@ -100,17 +101,21 @@ class ImageDecoderRandomCropResize(random_crop):
         color_space: str = "RGB",
     ) -> None:
         super().__init__(num_attempts, seed, random_area, random_aspect_ratio)
-        self.size = checks.sizes(type(self).__name__, "the target's sides", (target_width, target_height), 1)
-        self.decode = decode(color_space=color_space)
+        self._target_size = checks.sizes(type(self).__name__, "the target's sides", (target_width, target_height), 1)
+        self._decode = decode(color_space=color_space)
 
     def _sample(self, content: np.ndarray, name: str, draws: np.ndarray) -> np.ndarray:
-        return resized(self._window(self.decode._decoded(content, name), draws), self.size, "bilinear", dtypes.uint8)
+        return resized(
+            self._window(self._decode._decoded(content, name), draws), self._target_size, "bilinear", dtypes.uint8
+        )
 
     def forward(self, input: TensorBuffer) -> Tensor:
         files = elements(type(self).__name__, input)
         names = [origin(input, index) for index in range(len(files))]
         rows = batches.for_each(self._sample, files, names, self._draws(input, len(files)))
-        return dense_like(input, rows, (*self.size[::-1], batches.CHANNELS[self.decode.color_space]), dtypes.uint8)
+        return dense_like(
+            input, rows, (*self._target_size[::-1], batches.CHANNELS[self._decode.color_space]), dtypes.uint8
+        )
 
 
 class CropMirrorNormalize(nn.Module):
@@ -137,19 +142,24 @@ class CropMirrorNormalize(nn.Module):
     ) -> None:
         super().__init__()
         caller = "CropMirrorNormalize"
-        self.channels = batches.CHANNELS[checks.one_of(caller, "color_space", color_space, *batches.CHANNELS)]
+        self._channels = batches.CHANNELS[checks.one_of(caller, "color_space", color_space, *batches.CHANNELS)]
         self.output_layout = checks.one_of(caller, "output_layout", output_layout, "NCHW", "NHWC")
-        self.crop, self.position = checks.sizes(caller, "the crop's sides", (crop_h, crop_w)), (crop_pos_y, crop_pos_x)
+        self._crop, self._position = (
+            checks.sizes(caller, "the crop's sides", (crop_h, crop_w)),
+            (crop_pos_y, crop_pos_x),
+        )
         self.mean, self.std, channels = batches.mean_and_std(caller, mean, std)
         floats = dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64
         self.output_dtype = checks.one_of(caller, "output_dtype", output_dtype, *floats)
-        if channels not in (None, self.channels):
-            raise ValueError(f"{caller}: {color_space} has {self.channels} channels, but mean and std have {channels}.")
-        if not all(0 <= position <= 1 for position in self.position):
-            raise ValueError(f"{caller}: crop_pos_y and crop_pos_x must be from 0 to 1, but got {self.position}.")
+        if channels not in (None, self._channels):
+            raise ValueError(
+                f"{caller}: {color_space} has {self._channels} channels, but mean and std have {channels}."
+            )
+        if not all(0 <= position <= 1 for position in self._position):
+            raise ValueError(f"{caller}: crop_pos_y and crop_pos_x must be from 0 to 1, but got {self._position}.")
 
     def _sample(self, image: np.ndarray, is_mirrored: bool, size: list[int]) -> np.ndarray:
-        top, left = (int((side - crop) * position) for side, crop, position in zip(image.shape, size, self.position))
+        top, left = (int((side - crop) * position) for side, crop, position in zip(image.shape, size, self._position))
         window = image[top : top + size[0], left : left + size[1]][:, :: -1 if is_mirrored else 1]
         planes = window.transpose(2, 0, 1).astype(np.promote_types(self.output_dtype._numpy, np.float32), order="C")
         planes -= self.mean.astype(planes.dtype)[:, None, None]
@@ -161,16 +171,16 @@ class CropMirrorNormalize(nn.Module):
         if isinstance(input, Tensor) and input.ndim != 4:
             raise RuntimeError(f"{caller}: expected a tensor of shape [N, H, W, C], but got {list(input.shape)}.")
         batch = tensor_to_tensor_buffer(input, 3) if isinstance(input, Tensor) else input
-        images = batches.images_in(caller, batch, self.channels)
+        images = batches.images_in(caller, batch, self._channels)
         mirrors = [0] * len(images) if mirror is None else row_for_each(caller, "mirror", mirror, batch).tolist()
         first = input.shape[1:3] if isinstance(input, Tensor) else images[0].shape if images else (0, 0)
-        size = [crop or side for crop, side in zip(self.crop, first)]
+        size = [crop or side for crop, side in zip(self._crop, first)]
         for index, image in enumerate(images):
-            if any(side < n or (side > n and not crop) for side, n, crop in zip(image.shape, size, self.crop)):
+            if any(side < n or (side > n and not crop) for side, n, crop in zip(image.shape, size, self._crop)):
                 raise RuntimeError(
                     f"{caller}: {origin(batch, index)} has the height and width {list(image.shape[:2])}, but the batch"
                     f" needs {size}. Resize it, or give a crop_h and crop_w that every image holds."
                 )
         rows = batches.for_each(self._sample, images, mirrors, [size] * len(images))
-        shape = (self.channels, *size) if self.output_layout == "NCHW" else (*size, self.channels)
+        shape = (self._channels, *size) if self.output_layout == "NCHW" else (*size, self._channels)
         return dense_like(batch, rows, shape, self.output_dtype)

@@ -69,7 +69,7 @@ class normalize(nn.Module):
 
     def __init__(self, std: Sequence[float], mean: Sequence[float]) -> None:
         super().__init__()
-        self.mean, self.std, self.channels = batches.mean_and_std("image.normalize", mean, std)
+        self.mean, self.std, self._channels = batches.mean_and_std("image.normalize", mean, std)
 
     def _normalized(self, image: np.ndarray) -> np.ndarray:
         wide = np.float64 if image.dtype == np.float64 else np.float32
@@ -77,7 +77,7 @@ class normalize(nn.Module):
         return result if image.dtype.kind in "biu" else result.astype(image.dtype, copy=False)
 
     def forward(self, input: TensorBuffer) -> TensorBuffer:
-        images = batches.images_in("image.normalize", input, self.channels)
+        images = batches.images_in("image.normalize", input, self._channels)
         return ragged_like(input, batches.for_each(self._normalized, images))
 
 
@@ -96,20 +96,20 @@ class batch_align(nn.Module):
         self.dtype, self.alignment = checks.dense_dtype(caller, dtype), checks.whole(caller, "alignment", alignment)
         if not isinstance(shape, Sequence) or len(shape) != 3:
             raise TypeError(f"{caller}: shape must be (H, W, C), but got {shape!r}.")
-        self.sides = [None if side is None else checks.whole(caller, "each of shape", side) for side in shape[:2]]
-        self.channels = checks.whole(caller, "the number of channels", shape[2])
-        if any(side % alignment for side in self.sides if side):
+        self._sides = [None if side is None else checks.whole(caller, "each of shape", side) for side in shape[:2]]
+        self._channels = checks.whole(caller, "the number of channels", shape[2])
+        if any(side % alignment for side in self._sides if side):
             raise ValueError(f"{caller}: H and W must be multiples of alignment={alignment}, but got {list(shape)}.")
 
     def forward(self, input: TensorBuffer) -> Tensor:
-        images = batches.images_in("image.batch_align", input, self.channels)
-        if input.is_global and None in self.sides:
+        images = batches.images_in("image.batch_align", input, self._channels)
+        if input.is_global and None in self._sides:
             raise ValueError("image.batch_align: the ranks of a global batch need one size. Give H and W in shape.")
         largest = [max((image.shape[axis] for image in images), default=0) for axis in (0, 1)]
-        height, width = (side or n + -n % self.alignment for side, n in zip(self.sides, largest))
+        height, width = (side or n + -n % self.alignment for side, n in zip(self._sides, largest))
         if largest[0] > height or largest[1] > width:
             raise RuntimeError(f"image.batch_align: the images need {largest}, but shape has {[height, width]}.")
-        rows = [np.zeros((height, width, self.channels), self.dtype._numpy) for _ in images]
+        rows = [np.zeros((height, width, self._channels), self.dtype._numpy) for _ in images]
         for row, image in zip(rows, images):
             row[: image.shape[0], : image.shape[1]] = batches.saturated(image, row.dtype)
-        return dense_like(input, rows, (height, width, self.channels), self.dtype)
+        return dense_like(input, rows, (height, width, self._channels), self.dtype)

@@ -82,7 +82,7 @@ class Resize(nn.Module):
         super().__init__()
         caller = "image.Resize"
         self.keep_aspect_ratio, self.dtype = keep_aspect_ratio, dtype and checks.dense_dtype(caller, dtype)
-        self.method = checks.one_of(caller, "interpolation_type", interpolation_type, *_METHODS)
+        self.interpolation_type = checks.one_of(caller, "interpolation_type", interpolation_type, *_METHODS)
         self.resize_side = checks.one_of(caller, "resize_side", resize_side, "shorter", "longer")
         self.channels = None if channels is None and keep_aspect_ratio else checks.whole(caller, "channels", channels)
         self.min_size = 0 if min_size is None else checks.whole(caller, "min_size", min_size, 0)
@@ -117,7 +117,9 @@ class Resize(nn.Module):
         images = batches.images_in("image.Resize", input, self.channels)
         sizes = [self._size_for(*image.shape[:2]) for image in images]
         dtype = self.dtype or (None if self.keep_aspect_ratio else dtypes.uint8)
-        results = batches.for_each(functools.partial(resized, method=self.method, dtype=dtype), images, sizes)
+        results = batches.for_each(
+            functools.partial(resized, method=self.interpolation_type, dtype=dtype), images, sizes
+        )
         ratios = [np.divide(size, image.shape[1::-1]) for image, size in zip(images, sizes)]
         scale = dense_like(input, ratios, (2,), dtypes.float32)
         if self.keep_aspect_ratio:
@@ -141,4 +143,5 @@ def target_resize(
     """
     resize = Resize(target_size, min_size, max_size, True, resize_side, None, None, interpolation_type)
     results, scale, new_size = resize(images)
+    assert new_size is not None
     return results, new_size, scale

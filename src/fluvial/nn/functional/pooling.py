@@ -101,7 +101,7 @@ def _max_pool(rank: int, with_indices: bool = False) -> Callable[..., Any]:
         dilation: Ints = 1,
         ceil_mode: bool = False,
         return_indices: bool = False,
-    ) -> Any:
+    ) -> Tensor | Any:
         x, window = _images(input, rank), _window(rank, kernel_size, stride, padding, dilation)
         if x.dtype.is_complex:
             raise error(RuntimeError, f"{x.dtype} has no order. Take `abs` first.")
@@ -223,7 +223,7 @@ def _adaptive_max_pool(rank: int, with_indices: bool = False) -> Callable[..., A
 
     @_float32_in_3d(rank)
     @_naming_maxima(f"adaptive_max_pool{rank}d", with_indices, summary, f"{_counting_up(rank)}, 1", 2**rank - 1)
-    def pool(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    def pool(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Tensor | Any:
         sizes, x = _adaptive_size(input, rank, output_size), _images(input, rank)
         check_floating(x)
         values, indices = max_pool(x, attributes=(None, sizes))
@@ -235,7 +235,7 @@ def _adaptive_max_pool(rank: int, with_indices: bool = False) -> Callable[..., A
 def _fractional_size(x: Tensor, size: Ints | None, ratio: float | Sequence[float] | None) -> tuple[int, ...]:
     spatial = x.shape[2:]
     if size is None:
-        ratios = ratio if isinstance(ratio, tuple | list) else [ratio] * len(spatial)
+        ratios: Any = ratio if isinstance(ratio, tuple | list) else [ratio] * len(spatial)
         if len(ratios) != len(spatial) or not all(isinstance(part, int | float) and 0 < part <= 1 for part in ratios):
             raise error(ValueError, f"expected `output_size`, or an `output_ratio` in (0, 1], but got {ratio!r}.")
         size = [int(length * part) for length, part in zip(spatial, ratios)]
@@ -264,7 +264,7 @@ def _fractional_max_pool(rank: int, with_indices: bool = False) -> Callable[...,
         output_ratio: float | Sequence[float] | None = None,
         return_indices: bool = False,
         _random_samples: Tensor | None = None,
-    ) -> Any:
+    ) -> Tensor | Any:
         x, window = _images(input, rank), window_of(rank, kernel_size, 1, 0)
         check_floating(x)
         sizes = _fractional_size(x, output_size, output_ratio)

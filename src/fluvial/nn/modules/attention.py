@@ -8,7 +8,7 @@ from fluvial.nn import init
 from fluvial.nn.functional.multi_head import attend, projected
 from fluvial.nn.modules.linear import NonDynamicallyQuantizableLinear, Where, add_parameters
 from fluvial.nn.modules.module import Module
-from fluvial.nn.parameter import Parameter
+from fluvial.nn.parameter import OptionalParameter
 
 __all__ = ["MultiheadAttention"]
 
@@ -25,10 +25,10 @@ class MultiheadAttention(Module):
     [0.5, 0.5, 0.0]
     """
 
-    in_proj_weight: Parameter | None
-    in_proj_bias: Parameter | None
-    bias_k: Parameter | None
-    bias_v: Parameter | None
+    in_proj_weight: OptionalParameter
+    in_proj_bias: OptionalParameter
+    bias_k: OptionalParameter
+    bias_v: OptionalParameter
 
     def __init__(
         self,

@@ -114,7 +114,7 @@ class Sequential(_ModuleSequence):
 
     __rmul__ = __mul__
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Any) -> Tensor | Any:
         for module in self._modules.values():
             input = module(input)
         return input

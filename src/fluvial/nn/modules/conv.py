@@ -13,7 +13,7 @@ from fluvial.nn.functional.windows import Ints, as_batch, covered_size, window_o
 from fluvial.nn.modules.linear import Where, add_parameters, reset_by_fan_in
 from fluvial.nn.modules.module import Module
 from fluvial.nn.modules.utils import as_tuple
-from fluvial.nn.parameter import Parameter
+from fluvial.nn.parameter import OptionalParameter, Parameter
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
@@ -25,7 +25,7 @@ class _ConvNd(Module):
 
     _convolve: Callable[..., Tensor]
     weight: Parameter
-    bias: Parameter | None
+    bias: OptionalParameter
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from fluvial.ir.dtypes import dtype as DType
 from fluvial.nn import functional as F
 from fluvial.nn import init
 from fluvial.nn.modules.module import Module
-from fluvial.nn.parameter import Parameter
+from fluvial.nn.parameter import OptionalParameter, Parameter
 from fluvial.ops import empty
 
 __all__ = ["Bilinear", "Identity", "Linear"]
@@ -57,7 +57,7 @@ class Linear(Module):
     """
 
     weight: Parameter
-    bias: Parameter | None
+    bias: OptionalParameter
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: Where = None, dtype: DType | None = None
@@ -89,7 +89,7 @@ class Bilinear(Module):
     """
 
     weight: Parameter
-    bias: Parameter | None
+    bias: OptionalParameter
     _repr_attributes = ("in1_features", "in2_features", "out_features")
 
     def __init__(

@@ -7,7 +7,7 @@ import functools
 import importlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 from fluvial.autograd.attributes import RemovableHandle
 from fluvial.autograd.modes import no_grad
@@ -28,6 +28,14 @@ from fluvial.optim.optimizer import clear_gradients
 from fluvial.primitives.methods.conversion import MemoryFormat, parse_destination
 
 __all__ = ["Module"]
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+class _Forwarding(Protocol[P, R]):
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
 
 _MEMBERS = "_parameters", "_buffers", "_modules"
 _REGISTRIES = (*_MEMBERS, "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -78,7 +86,7 @@ class Module:
 
     forward: Callable[..., Any] = _missing_forward
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         if (recorder := state.recorder) is not None and recorder.is_static:
             watch(self)
         if self._compiled is not None:
@@ -86,6 +94,12 @@ class Module:
         if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks:
             return call_with_hooks(self, args, kwargs)
         return call_with_hooks(self, args, kwargs) if global_hooks else self.forward(*args, **kwargs)
+
+    if TYPE_CHECKING:  # a call has the signature of the subclass's `forward`
+
+        def __call__(self: _Forwarding[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    else:
+        __call__ = _call_impl
 
     def compile(self, **options: Any) -> None:
         """Run this module's calls through `fluvial.compile`, with these options, from now on."""

@@ -13,14 +13,14 @@ from fluvial.nn.functional.windows import positive_integer
 from fluvial.nn.modules.linear import Where, add_parameters
 from fluvial.nn.modules.module import Module
 from fluvial.nn.modules.utils import as_tuple
-from fluvial.nn.parameter import Parameter
+from fluvial.nn.parameter import OptionalParameter
 
 __all__ = ["CrossMapLRN2d", "GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 class _AffineNorm(Module):
-    weight: Parameter | None
-    bias: Parameter | None
+    weight: OptionalParameter
+    bias: OptionalParameter
 
     def reset_parameters(self) -> None:
         if self.weight is not None:
@@ -72,7 +72,7 @@ class RMSNorm(Module):
     """
 
     _repr_attributes = "eps", "elementwise_affine"
-    weight: Parameter | None
+    weight: OptionalParameter
 
     def __init__(
         self,

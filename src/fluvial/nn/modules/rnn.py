@@ -16,7 +16,7 @@ from fluvial.nn import init
 from fluvial.nn.functional.recurrent import CELLS, State, Weights, run_layer
 from fluvial.nn.modules.linear import Where, add_parameters
 from fluvial.nn.modules.module import Module
-from fluvial.nn.parameter import Parameter
+from fluvial.nn.parameter import OptionalParameter, Parameter
 from fluvial.nn.utils.rnn import PackedSequence, sizes_of
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
@@ -277,8 +277,8 @@ class RNNCellBase(_Recurrent):
 
     weight_ih: Parameter
     weight_hh: Parameter
-    bias_ih: Parameter | None
-    bias_hh: Parameter | None
+    bias_ih: OptionalParameter
+    bias_hh: OptionalParameter
     _repr_attributes: tuple[str, ...] = ("bias",)
 
     def __init__(

@@ -35,7 +35,7 @@ def _view(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 def _copying(name: str, arguments: str, shape: str, view: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """`name_copy`. Its example shows that `arguments` turn a 3 by 2 matrix into `shape`."""
 
-    def copying(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    def copying(input: Tensor, *args: Any, **kwargs: Any) -> Tensor | Any:
         tensor_argument(input)
         views = view(input, *args, **kwargs) if view else getattr(input, name)(*args, **kwargs)
         if isinstance(views, tuple):

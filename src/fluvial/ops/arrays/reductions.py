@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, overload
 
 from fluvial.autograd.static import fused
 from fluvial.core.autocasting import autocast_float32_on_gpu
@@ -292,6 +292,14 @@ def _values_at(input: Tensor, dim: int, indices: Tensor) -> Tensor:
     return input.gather(dim, indices.unsqueeze(dim)).squeeze(dim)
 
 
+@overload
+def max(input: Tensor) -> Tensor: ...
+@overload
+def max(input: Tensor, other: Tensor, /) -> Tensor: ...
+@overload
+def max(input: Tensor, *, other: Tensor) -> Tensor: ...
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @op
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; with `dim`, the largest along it and their indices; with a tensor, `maximum`.
@@ -302,6 +310,14 @@ def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *
     return _max_or_min(max_, input, dim, keepdim, other)
 
 
+@overload
+def min(input: Tensor) -> Tensor: ...
+@overload
+def min(input: Tensor, other: Tensor, /) -> Tensor: ...
+@overload
+def min(input: Tensor, *, other: Tensor) -> Tensor: ...
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @op
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; with `dim`, the smallest along it and their indices; with a tensor, `minimum`.

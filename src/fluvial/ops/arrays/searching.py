@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -141,6 +141,10 @@ def argwhere(input: Tensor) -> Tensor:
     return nonzero_places(input).t()
 
 
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
 @with_out
 @method
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
@@ -222,7 +226,7 @@ def unique(
     return_inverse: bool = False,
     return_counts: bool = False,
     dim: int | None = None,
-) -> Any:
+) -> Tensor | Any:
     """The distinct elements, or slices along `dim`, always in order. On request, where each went, and their counts.
 
     >>> unique(flow.tensor([3, 1, 3]), return_inverse=True, return_counts=True)
@@ -236,7 +240,7 @@ def unique(
 @with_numpy_names
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
-) -> Any:
+) -> Tensor | Any:
     """`unique`, but it merges only neighbours, and sorts nothing.
 
     >>> unique_consecutive(flow.tensor([3, 3, 1, 3]), return_counts=True)

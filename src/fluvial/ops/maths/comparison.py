@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from fluvial.core.errors import error, published
 from fluvial.core.meta import checked_sizes
@@ -154,6 +154,10 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return tensor_argument(input).shape == tensor_argument(other).shape and bool((input == other).all())
 
 
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Tensor | complex, other: Tensor | complex) -> Tensor: ...
 @shortcut
 @with_out
 def where(condition: Tensor, input: Tensor | complex | None = None, other: Tensor | complex | None = None) -> Any:
