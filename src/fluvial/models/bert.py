@@ -2,49 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import fluvial as flow
 from fluvial import Tensor, nn
-from fluvial.models.hub import pretrained_settings, pretrained_weights
 from fluvial.parallel import ParallelPlan, TransformerLayer, VocabParallelEmbedding
-
-_SETTINGS = {
-    "vocab_size": "vocab_size",
-    "context": "max_position_embeddings",
-    "segments": "type_vocab_size",
-    "layers": "num_hidden_layers",
-    "heads": "num_attention_heads",
-    "width": "hidden_size",
-    "hidden": "intermediate_size",
-    "dropout": "hidden_dropout_prob",
-    "layer_norm_eps": "layer_norm_eps",
-}
-_SUPPORTED: dict[str, tuple[Any, ...]] = {
-    "model_type": ("bert",),
-    "hidden_act": ("gelu",),
-    "position_embedding_type": ("absolute",),
-    "is_decoder": (False,),
-}
-_NAMES = {
-    r"^bert\.": "",
-    r"\.gamma$": ".weight",
-    r"\.beta$": ".bias",
-    r"^embeddings\.word_embeddings": "token_embedding",
-    r"^embeddings\.position_embeddings": "position_embedding",
-    r"^embeddings\.token_type_embeddings": "segment_embedding",
-    r"^embeddings\.LayerNorm": "embedding_norm",
-    r"^encoder\.layer": "layers",
-    r"attention\.self": "attention",
-    r"attention\.output\.dense": "attention.out",
-    r"attention\.output\.LayerNorm": "attention_norm",
-    r"intermediate\.dense": "mlp.up",
-    r"output\.dense": "mlp.down",
-    r"output\.LayerNorm": "mlp_norm",
-    r"^pooler\.dense": "pooler",
-}
 
 
 @dataclass(frozen=True)
@@ -116,17 +79,3 @@ class BERT(nn.Module):
         for layer, stage in zip(self.layers, stages):
             x = layer(on(x, stage), mask=None if mask is None else on(mask, stage)[:, None, None] != 0)
         return x, self.pooler(x[:, 0]).tanh()
-
-
-def load_bert(model: str | os.PathLike[str]) -> BERT:
-    """A `BERT` in evaluation mode, from a folder or a hub name. A checkpoint's heads for other tasks are left out.
-
-    >>> load_bert("google-bert/bert-base-uncased").config.layers  # doctest: +SKIP
-    12
-    """
-    settings = pretrained_settings("load_bert", model, _SUPPORTED)
-    with flow.device("meta"):
-        bert = BERT(BERTConfig(**{ours: settings[theirs] for ours, theirs in _SETTINGS.items() if theirs in settings}))
-    weights = pretrained_weights(model, _NAMES)
-    bert.load_state_dict({name: weights[name] for name in bert.state_dict() if name in weights}, assign=True)
-    return bert.eval()

@@ -2,41 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import fluvial as flow
 from fluvial import Tensor, nn
-from fluvial.models.hub import pretrained_settings, pretrained_weights
 from fluvial.parallel import ParallelPlan, TransformerLayer
-
-_SETTINGS = {
-    "image_size": "image_size",
-    "patch_size": "patch_size",
-    "channels": "num_channels",
-    "layers": "num_hidden_layers",
-    "heads": "num_attention_heads",
-    "width": "hidden_size",
-    "hidden": "intermediate_size",
-    "dropout": "hidden_dropout_prob",
-    "layer_norm_eps": "layer_norm_eps",
-}
-_SUPPORTED: dict[str, tuple[Any, ...]] = {"model_type": ("vit",), "hidden_act": ("gelu",), "qkv_bias": (True,)}
-_NAMES = {
-    r"^vit\.": "",
-    r"^embeddings\.cls_token": "embedding.class_token",
-    r"^embeddings\.position_embeddings": "embedding.positions",
-    r"^embeddings\.patch_embeddings\.projection": "embedding.projection",
-    r"^encoder\.layer": "layers",
-    r"attention\.attention": "attention",
-    r"attention\.output\.dense": "attention.out",
-    r"intermediate\.dense": "mlp.up",
-    r"output\.dense": "mlp.down",
-    r"layernorm_before": "attention_norm",
-    r"layernorm_after": "mlp_norm",
-    r"^layernorm": "final_norm",
-}
 
 
 @dataclass(frozen=True)
@@ -108,19 +79,3 @@ class ViT(nn.Module):
         for layer, stage in zip(self.layers, stages):
             x = layer(on(x, stage))
         return self.classifier(self.final_norm(x[:, 0]))
-
-
-def load_vit(model: str | os.PathLike[str]) -> ViT:
-    """A `ViT` in evaluation mode, from the folder or hub name of an image classifier.
-
-    >>> load_vit("google/vit-base-patch16-224").config.classes  # doctest: +SKIP
-    1000
-    """
-    settings, weights = pretrained_settings("load_vit", model, _SUPPORTED), pretrained_weights(model, _NAMES)
-    if "classifier.bias" not in weights:
-        raise ValueError(f"load_vit: {model} has no classifier. Use a checkpoint for image classification.")
-    sizes = {ours: settings[theirs] for ours, theirs in _SETTINGS.items() if theirs in settings}
-    with flow.device("meta"):
-        vit = ViT(ViTConfig(len(weights["classifier.bias"]), **sizes))
-    vit.load_state_dict(weights, assign=True)
-    return vit.eval()
