@@ -7,6 +7,7 @@ import fluvial
 _NAMESPACES = "__init__", "fft", "linalg", "ops/*__init__", "nn/functional/__init__"
 collect_ignore_glob = [f"src/fluvial/{name}.py" for name in _NAMESPACES]
 collect_ignore = ["src/fluvial/mock/site"]  # importing its files turns the aliases on
+collect_ignore += ["tests/ops/new_ops.py"]  # importing it gives `Tensor` new methods
 
 
 @pytest.fixture(autouse=True)
