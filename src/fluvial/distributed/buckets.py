@@ -19,7 +19,7 @@ from fluvial.backends.cuda import runtime
 from fluvial.core.device import Backend
 from fluvial.core.meta import Meta, meta_of
 from fluvial.core.primitive import Primitive
-from fluvial.distributed import nccl, transport
+from fluvial.distributed import nccl, packing, transport
 from fluvial.distributed.collectives import NOTHING
 from fluvial.distributed.env import get_rank
 from fluvial.distributed.job import Operation, Ranks, job
@@ -40,12 +40,6 @@ def _buffer(count: int, like: np.ndarray) -> np.ndarray:
     return allocate(count * dtype.itemsize)[: count * dtype.itemsize].view(dtype)
 
 
-def _stretches(buffer: np.ndarray, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Consecutive parts of `buffer`, in the shapes of `arrays`."""
-    ends = itertools.accumulate(array.size for array in arrays)
-    return [buffer[end - array.size : end].reshape(array.shape) for array, end in zip(arrays, ends)]
-
-
 def _parts(xp: Any, ranks: Ranks, cuts: Cuts, addends: Sequence[Any]) -> tuple[list[Any], list[int]]:
     """The arrays to pack, in order, and how many elements are for each rank."""
     by_rank = list(zip(*(xp.array_split(x, len(ranks), dim) for x, dim in zip(addends, cuts)))) if cuts else [addends]
@@ -60,7 +54,7 @@ def _agree(ranks: Ranks, cuts: Cuts, owner: int, packed: Any, addends: Sequence[
 def _begin(ranks: Ranks, cuts: Cuts, owner: int, ticket: np.ndarray, *addends: np.ndarray) -> None:
     parts, counts = _parts(np, ranks, cuts, addends)
     packed = _buffer(sum(counts), addends[0])
-    for stretch, part in zip(_stretches(packed, parts), parts):
+    for stretch, part in zip(packing.stretches(packed, parts), parts):
         stretch[...] = part
     facts = _agree(ranks, cuts, owner, packed, addends)
     group, total = job().group(ranks), _buffer(counts[ranks.index(get_rank())], packed) if cuts else packed
@@ -74,7 +68,7 @@ def _end(divisor: int, ticket: np.ndarray, *sums: np.ndarray) -> None:
     operation, _, total = _running[int(ticket)]
     job().wait(operation)
     del _running[int(ticket)]
-    for out, stretch in zip(sums, _stretches(total, sums)):
+    for out, stretch in zip(sums, packing.stretches(total, sums)):
         if divisor == 1:
             out[...] = stretch
         else:
@@ -86,8 +80,9 @@ def _begin_on_gpu(ranks: Ranks, cuts: Cuts, owner: int, xp: Any, ticket: np.ndar
     if not nccl.can_reduce(ranks, addends[0].dtype):
         return False
     parts, counts = _parts(xp, ranks, cuts, addends)
-    packed = nccl.packed(xp, [*parts, addends[0].reshape(-1)[:0]])  # always a copy
-    total = xp.empty(counts[ranks.index(get_rank())], nccl.as_bits(packed).dtype).view(packed.dtype) if cuts else packed
+    packed = packing.packed(xp, [*parts, addends[0].reshape(-1)[:0]])  # always a copy
+    bits = packing.as_bits(packed).dtype
+    total = xp.empty(counts[ranks.index(get_rank())], bits).view(packed.dtype) if cuts else packed
     facts = _agree(ranks, cuts, owner, packed, addends)
     with runtime.side_stream() as stream:
         nccl.reduce(facts, ranks, total, packed, "SUM", None, counts if cuts else ())
@@ -99,7 +94,7 @@ def _begin_on_gpu(ranks: Ranks, cuts: Cuts, owner: int, xp: Any, ticket: np.ndar
 def _end_on_gpu(xp: Any, ticket: np.ndarray, *sums: Any) -> bool:
     if (queued := _queued.pop(int(ticket), None)) is not None:
         runtime.current_stream().wait_event(queued[0])
-        nccl.unpack(queued[2], sums)
+        packing.unpack(queued[2], sums)
     return queued is not None
 
 

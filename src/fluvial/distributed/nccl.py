@@ -18,6 +18,7 @@ from fluvial.backends.cuda import runtime
 from fluvial.distributed.env import get_rank
 from fluvial.distributed.explicit.arrays import swap
 from fluvial.distributed.job import Ranks
+from fluvial.distributed.packing import as_bits, dense, packed, unpack
 from fluvial.distributed.transport import agree, count_traffic
 from fluvial.ir import dtypes
 
@@ -52,15 +53,6 @@ def _stream() -> int:
     return int(runtime.current_stream().ptr)
 
 
-def as_bits(x: Any) -> Any:
-    """For moving elements about, since not every CuPy can copy bfloat16."""
-    return x.view(np.uint16) if x.dtype.itemsize == 2 else x
-
-
-def dense(xp: Any, x: Any) -> Any:
-    return x if x.flags.c_contiguous else xp.ascontiguousarray(as_bits(x)).view(x.dtype)
-
-
 def can_reduce(ranks: Ranks, dtype: np.dtype[Any], op: str = "SUM") -> bool:
     """NCCL's comparisons may lose a NaN, and it knows complex numbers only as pairs."""
     kind = dtypes.of_numpy(dtype)
@@ -82,12 +74,12 @@ def reduce(facts: str, ranks: Ranks, out: Any, x: Any, op: str, root: int | None
         group.reduceScatter(x.data.ptr, out.data.ptr, out.size * width, *how, _stream())
     else:
         _library().groupStart()
-        for place, (start, size) in enumerate(_stretches(x, sizes)):
+        for place, (start, size) in enumerate(_spans(x, sizes)):
             group.reduce(start, out.data.ptr, size // x.itemsize * width, *how, place, _stream())
         _library().groupEnd()
 
 
-def _stretches(x: Any, sizes: Sequence[int]) -> list[tuple[int, int]]:
+def _spans(x: Any, sizes: Sequence[int]) -> list[tuple[int, int]]:
     """The address and the bytes of each of the consecutive parts of `x` that have so many elements."""
     return [(x.data.ptr + sum(sizes[:place]) * x.itemsize, size * x.itemsize) for place, size in enumerate(sizes)]
 
@@ -98,9 +90,9 @@ def exchange(facts: str, ranks: Ranks, out: Any, x: Any, sent: Sequence[int] | N
     count_traffic(facts, ranks, out.nbytes if sent is None else x.nbytes)
     if sent is None and len(set(wanted)) == 1:
         return group.allGather(x.data.ptr, out.data.ptr, x.nbytes, _BYTE, _stream())
-    outgoing = [(x.data.ptr, x.nbytes)] * len(ranks) if sent is None else _stretches(x, sent)
+    outgoing = [(x.data.ptr, x.nbytes)] * len(ranks) if sent is None else _spans(x, sent)
     _library().groupStart()
-    for call, parts in (group.send, outgoing), (group.recv, _stretches(out, wanted)):
+    for call, parts in (group.send, outgoing), (group.recv, _spans(out, wanted)):
         for peer, (address, nbytes) in enumerate(parts):
             if nbytes:
                 call(address, nbytes, _BYTE, peer, _stream())
@@ -112,19 +104,6 @@ def copy_from(facts: str, ranks: Ranks, out: Any, x: Any, root: int) -> None:
     own = x if get_rank() == ranks[root] else out
     count_traffic(facts, ranks, own.nbytes)
     communicator(ranks).broadcast(own.data.ptr, (out if out.size else own).data.ptr, own.nbytes, _BYTE, root, _stream())
-
-
-def packed(xp: Any, parts: Sequence[Any]) -> Any:
-    """The elements of arrays of one dtype, end to end."""
-    if len(parts) == 1:
-        return dense(xp, parts[0]).reshape(-1)
-    return xp.concatenate([as_bits(part).reshape(-1) for part in parts]).view(parts[0].dtype)
-
-
-def unpack(flat: Any, parts: Sequence[Any]) -> None:
-    start = 0
-    for part in parts:
-        as_bits(part)[...] = as_bits(flat)[start : (start := start + part.size)].reshape(part.shape)
 
 
 def all_reduce(ranks: Ranks, xp: Any, out: Any, x: Any) -> bool:

@@ -6,7 +6,7 @@ import contextlib
 import math
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from fluvial.distributed.env import get_rank
 from fluvial.distributed.job import IN_STEP, Operation, Ranks, job
 from fluvial.distributed.messages import Receipt
+from fluvial.distributed.packing import unpack
 from fluvial.distributed.stalls import by_rank
 from fluvial.ir import dtypes
 from fluvial.ir.naming import checksum
@@ -94,13 +95,6 @@ def reduce_scatter(ranks: Ranks, dim: int, out: np.ndarray, x: np.ndarray) -> No
     out[...] = np.moveaxis(total, 0, dim)
 
 
-def _fill(parts: Sequence[np.ndarray], received: np.ndarray) -> None:
-    start = 0
-    for part in parts:
-        part[...] = received[start : start + part.nbytes].view(part.dtype).reshape(part.shape)
-        start += part.nbytes
-
-
 def all_gather(ranks: Ranks, dim: int, out: np.ndarray, x: np.ndarray) -> None:
     facts = agree("all-gather", ranks, out)
     parts, sent = np.array_split(out, len(ranks), dim), as_bytes(x)
@@ -108,7 +102,7 @@ def all_gather(ranks: Ranks, dim: int, out: np.ndarray, x: np.ndarray) -> None:
     received = as_bytes(out) if lands_in_place else np.empty(out.nbytes, np.uint8)
     _run(facts, ranks, job().group(ranks).Iallgatherv(sent, (received, [part.nbytes for part in parts])), out.nbytes)
     if not lands_in_place:
-        _fill(parts, received)
+        unpack(received.view(out.dtype), parts)
 
 
 def all_to_all(ranks: Ranks, joined: int, cut: int, out: np.ndarray, x: np.ndarray) -> None:
@@ -117,7 +111,7 @@ def all_to_all(ranks: Ranks, joined: int, cut: int, out: np.ndarray, x: np.ndarr
     sent = np.concatenate([as_bytes(part) for part in outgoing]), [part.nbytes for part in outgoing]
     received = np.empty(out.nbytes, np.uint8), [part.nbytes for part in incoming]
     _run(facts, ranks, job().group(ranks).Ialltoallv(sent, received), x.nbytes)
-    _fill(incoming, received[0])
+    unpack(received[0].view(out.dtype), incoming)
 
 
 def broadcast(ranks: Ranks, out: np.ndarray, x: np.ndarray) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fluvial.distributed import nccl
+from fluvial.distributed import nccl, packing
 from fluvial.distributed.env import get_rank
 from fluvial.distributed.explicit import arrays
 from fluvial.distributed.explicit.arrays import Sizes
@@ -47,9 +47,9 @@ def run_by_nccl(
     name: str, group: ProcessGroup, shared: Sizes, run: Callable[..., None], options: Any, xp: Any, *buffers: Any
 ) -> bool:
     (out, *parts), ranks = buffers, group._ranks
-    x = nccl.packed(xp, parts or [out[:0]])
+    x = packing.packed(xp, parts or [out[:0]])
     if len(ranks) == 1:
-        nccl.unpack(x, [out])
+        packing.unpack(x, [out])
         return True
     if not (nccl.can_reduce(ranks, out.dtype, options[0]) if run is arrays.reduce else nccl.communicator(ranks)):
         return False
