@@ -17,6 +17,12 @@ BAD_SLICES = [call(x(2), 0, PICKS, x(2)), call(x(3), 0, PICKS, x(3)), call(x(3, 
 BAD_SLICES += [call(x(3), 0, PICKS, x(2).to("float64")), call(x(3), 1, PICKS, x(2))]
 COUNTS, ALTERNATE = exactly([2, 0, 3], "int64"), exactly([True, False, True], "bool")
 
+
+class Assignment(Op):
+    def function(self, library):
+        return lambda tensor, subscript, value: tensor.__setitem__(subscript, value) or tensor
+
+
 OPS = [
     Op("gather", call(x(3, 4), 1, index(4, 3, 6)), call(x(3, 4), 0, index(3, 2, 2)), call(x(), 0, index(1)),
        call(x(3), 0, index(3, 0)), call(x(3), -1, index(3, 2).to("int32"), sparse_grad=False),
@@ -74,6 +80,10 @@ OPS = [
           call(3, 2, -9), call(0, 2), bad=[call(-1, 2), call(2, 1.5), call(2**40, 2**40)]),
     Op("Tensor.__reversed__", call(x(3, 2)), call(x())),
     # test_indexing.py has every form of subscript. These take the main ones through every mode.
+    Assignment("Tensor.__setitem__", call(x(3, 4).constant, PICKS, 1), call(x(3, 4).constant, (ALL, REPEATED), 0),
+       call(x(3, 4).constant, (PICKS, PICKS), 1), call(x(3, 4).constant, [0, -1], 1),
+       call(x(3, 2).constant, ALTERNATE, 1), call(x(3, 4).constant, PICKS, x(4)),
+       bad=[call(x(2), PICKS, 1), call(x(3), PICKS, x(3)), call(x(3), x(2), 1)]),
     Op("Tensor.__getitem__", call(x(3, 4), 1), call(x(3, 4, 5), (slice(1, None), None, ..., slice(None, None, 2))),
           call(x(3, 4), index(3, 2, 5)), call(x(3, 4, 5), (index(3, 2, 1), ALL, index(5, 4))),
           call(x(3, 4), [0, -1, 0]),

@@ -228,7 +228,7 @@ def assign(input: Tensor, subscript: Any, source: Tensor, accumulate: bool = Fal
     else:
         lookup = _lookup(target, indices)
         primitive, table = scatter_add if accumulate else scatter, lookup.table
-        if input.is_cuda and source.is_cpu and not source.ndim:  # a kernel takes it without a wait, as `to` does not
+        if source.is_cpu and not (input.is_cpu or source.ndim):  # a kernel takes it without a wait, as `to` does not
             source = write(input.new_empty(()), source)
         if source.dtype is not input.dtype or not source.shape == lookup.shape == lookup.picks.shape:
             source = _fitted(source, lookup.shape).to(input.dtype).expand(lookup.shape).reshape(lookup.picks.shape)
