@@ -153,3 +153,12 @@ def test_broadcast_shapes():
     for bad in [(2,), (3,)], [(-1,)]:
         with pytest.raises(RuntimeError, match="^broadcast_shapes: "):
             flow.broadcast_shapes(*bad)
+
+
+def test_the_base_of_a_view_is_the_tensor_that_it_was_first_made_from():
+    def bases(library):
+        x = library.ones(2, 3, requires_grad=True)
+        made = x, x[0], x.T[1:].unsqueeze(0), x.reshape(-1), x + 1, x.detach(), x[0].detach(), x.contiguous()
+        return [None if tensor._base is None else tensor._base is x for tensor in made]
+
+    assert bases(flow) == bases(torch)

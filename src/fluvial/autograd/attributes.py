@@ -108,12 +108,24 @@ def _set_data(tensor: Tensor, data: Tensor) -> None:
     alias(data.detach(), tensor._node, into=tensor)
 
 
+@method
+def is_inference(input: Tensor) -> bool:
+    """False, since the tensors that `inference_mode` makes are ordinary ones."""
+    return False
+
+
+def _base(tensor: Tensor) -> Tensor | None:
+    view = tensor._view
+    return view.base if view is not None and view.path is not None and view.is_attached(tensor) else None
+
+
 def _version(tensor: Tensor) -> int:
     return tensor._storage.version
 
 
 method(property(requires_grad, requires_grad_), "requires_grad")  # type: ignore[arg-type]
 method(property(grad_fn), "grad_fn")
+method(property(_base), "_base")
 method(property(is_leaf), "is_leaf")
 method(property(_get_grad, _set_grad, _set_grad), "grad")
 method(

@@ -27,7 +27,8 @@ OPS = [
           bad=[call(x(2))], reads_values=True, unlike=["complex64"]),
     *each("numel is_floating_point is_complex is_tensor Tensor.is_contiguous Tensor.dim Tensor.ndimension"
           " Tensor.nelement Tensor.element_size Tensor.storage_offset Tensor.shape Tensor.ndim Tensor.itemsize"
-          " Tensor.nbytes is_signed get_device is_storage Tensor.is_shared Tensor.is_sparse Tensor.dim_order",
+          " Tensor.nbytes is_signed get_device is_storage Tensor.is_shared Tensor.is_sparse Tensor.dim_order"
+          " Tensor.is_inference",
           call(x(2, 3)), call(x()), call(x(2, 0)), reads_values=True),
     Op("is_nonzero", call(x(1)), call(exactly(0)), bad=[call(x(2)), call(x(0))], reads_values=True),
     Op("Tensor.apply_", call(x(2, 3).constant, abs), reads_values=True),
