@@ -131,3 +131,16 @@ def test_the_scaler_skips_and_grows_as_pytorchs_does():
 def test_autocast_for_a_missing_accelerator_changes_nothing():
     with pytest.warns(UserWarning, match="autocast is off"), flow.autocast("mps"):
         assert (flow.ones(1, 1) @ flow.ones(1, 1)).dtype is flow.float32
+
+
+@pytest.mark.parametrize("last", [1.0, flow.inf])
+def test_unscaling_reads_one_value_for_all_the_gradients(last, monkeypatch):
+    parameters = [flow.nn.Parameter(flow.zeros(2)) for _ in range(5)]
+    optimizer, scaler = flow.optim.SGD(parameters, lr=1), flow.amp.GradScaler("cpu")
+    scaler.scale(sum(parameters[:-1]).sum() + (last * parameters[-1]).sum()).backward()
+    read, reads = flow.Tensor.__bool__, []
+    with monkeypatch.context() as patch:
+        patch.setattr(flow.Tensor, "__bool__", lambda tensor: reads.append(tensor) or read(tensor))
+        scaler.unscale_(optimizer)
+    scaler.step(optimizer)
+    assert len(reads) == 1 and parameters[0].tolist() == [-1 if last == 1 else 0] * 2

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fluvial.amp.casting import is_present
+from fluvial.core.device import is_present
 from fluvial.core.generator import default_generator
 from fluvial.core.namespaces import publish
 from fluvial.core.state import forbid_replay

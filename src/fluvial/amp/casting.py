@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar, cast
 
-from fluvial.backends.cuda.runtime import device_count
+from fluvial.backends.cuda import runtime
 from fluvial.core.autocasting import converted
+from fluvial.core.device import is_present
 from fluvial.core.state import state
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
@@ -18,15 +19,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 _DEFAULT_DTYPES = {"cpu": dtypes.bfloat16, **dict.fromkeys(("cuda", "mps", "xpu"), dtypes.float16)}
 
 
-def is_present(device_type: str) -> bool:
-    return device_type == "cpu" or (device_type == "cuda" and device_count() > 0)
-
-
 @contextlib.contextmanager
 def autocast_everywhere(dtype: DType | None) -> Iterator[None]:
-    """On every type of device that there is. Without a `dtype` it does nothing."""
+    """On the CPU, and on the GPU if this process has used one. Without a `dtype` it does nothing."""
+    in_use = ("cpu",) if runtime.process.index is None else ("cpu", "cuda")  # looking for a GPU would import CuPy
     with contextlib.ExitStack() as stack:
-        for kind in filter(is_present, _DEFAULT_DTYPES) if dtype else ():
+        for kind in in_use if dtype else ():
             stack.enter_context(autocast(kind, dtype))
         yield
 

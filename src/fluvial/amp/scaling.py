@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, overload
 
 import numpy as np
 
-from fluvial.amp.casting import is_present
 from fluvial.autograd import no_grad
 from fluvial.core.device import device as Device
+from fluvial.core.device import is_present
 from fluvial.core.host import run_time_input
 from fluvial.core.state import forbid_replay
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
+from fluvial.ops import stack
 from fluvial.optim import Optimizer
 
 _LARGEST_SCALE = float(np.finfo(np.float32).max)
+
+
+def all_hold(flags: Iterable[Tensor]) -> bool:
+    """Reading a value waits for a GPU or for other ranks, so the flags that are in one place are read together."""
+    by_place = defaultdict(list)
+    for flag in flags:
+        by_place[flag.placement if flag.is_global else flag.device].append(flag)
+    return all(stack(together).all() for together in by_place.values())
 
 
 class GradScaler:
@@ -88,7 +98,7 @@ class GradScaler:
             raise ValueError("Attempting to unscale FP16 gradients. Keep the parameters in float32, and use autocast.")
         with no_grad():
             unscaled = [grad.mul_(1 / self._scale) for grad in grads]
-        self._are_finite[optimizer] = not self._is_dynamic or all(grad.isfinite().all() for grad in unscaled)
+        self._are_finite[optimizer] = not self._is_dynamic or all_hold(grad.isfinite().all() for grad in unscaled)
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """`optimizer.step`, on unscaled gradients, unless one of them is infinite or NaN."""

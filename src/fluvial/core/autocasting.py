@@ -32,6 +32,8 @@ def call_converted(
     targets = {device: dtype or low for device, low in active if device != exempt}
     state.autocast = ()
     try:
+        if not targets:
+            return function(*args, **kwargs)
         return function(*converted(args, targets), **{key: converted(kwargs[key], targets) for key in kwargs})
     finally:
         state.autocast = active

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fluvial.backends.cpu import CpuBackend, cpu
@@ -93,10 +94,27 @@ def usable(requested: str | int | device | None) -> device:
     named = device(requested)
     if named.type != "cuda":
         return CPU if named.type == "cpu" else META
+    return _gpu(claim_gpu(named))
+
+
+def is_present(device_type: str) -> bool:
+    return device_type == "cpu" or (device_type == "cuda" and runtime.device_count() > 0)
+
+
+def gpu_index(requested: str | int | device | None, pick: Callable[[int | None], int] = runtime.checked_index) -> int:
+    """The number of a GPU that exists. None is the current one."""
+    named = requested if isinstance(requested, device) else device("cuda" if requested is None else requested)
+    if named.type != "cuda":
+        raise error(ValueError, f"expected a CUDA device, but got {named}.")
     try:
-        return _gpu(runtime.choose(named.index))
+        return pick(named.index)
     except RuntimeError as fault:
         raise error(RuntimeError, str(fault)) from None
+
+
+def claim_gpu(requested: str | int | device | None) -> int:
+    """`gpu_index`, which also makes that GPU the process's."""
+    return gpu_index(requested, runtime.choose)
 
 
 @functools.cache

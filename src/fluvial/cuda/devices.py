@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from fluvial.backends.cuda import failures, runtime
+from fluvial.core.device import claim_gpu, gpu_index
 from fluvial.core.device import device as Device
-from fluvial.core.errors import error
 from fluvial.distributed.explicit.effects import run_pending
 
 __all__ = [
@@ -25,20 +25,6 @@ class DeviceProperties(NamedTuple):
     minor: int
     total_memory: int
     multi_processor_count: int
-
-
-def index_of(device: Named) -> int:
-    """The number of a GPU that exists. None is the current one."""
-    if (named := Device("cuda" if device is None else device)).type != "cuda":
-        raise error(ValueError, f"expected a CUDA device, but got {named}.")
-    try:
-        return runtime.checked_index(named.index)
-    except RuntimeError as fault:
-        raise error(RuntimeError, str(fault)) from None
-
-
-def use(device: Named) -> None:
-    runtime.choose(index_of(device))
 
 
 def is_available() -> bool:
@@ -62,21 +48,21 @@ def is_initialized() -> bool:
 
 def init() -> None:
     """Start using the current GPU."""
-    use(None)
+    claim_gpu(None)
 
 
 def current_device() -> int:
     """The number of the GPU that "cuda" stands for."""
-    return index_of(None)
+    return gpu_index(None)
 
 
 def set_device(device: Named) -> None:
     """Choose this process's GPU. Once it has used one, it cannot change to another."""
     if isinstance(device, int) and device < 0:  # as in PyTorch
         return
-    runtime.process.chosen = index_of(device)
+    runtime.process.chosen = gpu_index(device)
     if is_initialized():
-        use(device)
+        claim_gpu(device)
 
 
 @contextlib.contextmanager
@@ -92,7 +78,7 @@ def device(device: Named) -> Iterator[None]:
 
 def synchronize(device: Named = None) -> None:
     """Wait for all that has been queued on the GPU, and raise any fault that its kernels have found in the data."""
-    use(device)
+    claim_gpu(device)
     run_pending()
     runtime.current_stream()
     runtime.cupy().cuda.runtime.deviceSynchronize()
@@ -101,7 +87,7 @@ def synchronize(device: Named = None) -> None:
 
 def get_device_properties(device: Named = None) -> DeviceProperties:
     """A GPU's `name`, `major`, `minor`, `total_memory` and `multi_processor_count`."""
-    found = runtime.properties(index_of(device))
+    found = runtime.properties(gpu_index(device))
     numbers = (found[key] for key in ("major", "minor", "totalGlobalMem", "multiProcessorCount"))
     return DeviceProperties(found["name"].decode(), *numbers)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from fluvial.backends.cuda import runtime
 from fluvial.backends.cuda.memory import peaks, pool
-from fluvial.cuda.devices import Named, index_of, is_initialized, use
+from fluvial.core.device import claim_gpu, gpu_index
+from fluvial.cuda.devices import Named, is_initialized
 
 __all__ = [
     "empty_cache", "max_memory_allocated", "max_memory_reserved", "mem_get_info", "memory_allocated",
@@ -18,7 +19,7 @@ def memory_stats(device: Named = None) -> dict[str, int]:
     >>> memory_stats().get("allocated_bytes.all.current", 0) == memory_allocated()
     True
     """
-    if not is_initialized() or index_of(device) != runtime.process.index:
+    if not is_initialized() or gpu_index(device) != runtime.process.index:
         return {}
     runtime.current_stream()
     return {
@@ -51,13 +52,13 @@ def max_memory_reserved(device: Named = None) -> int:
 
 def reset_peak_memory_stats(device: Named = None) -> None:
     """Let the peaks start again from what is held now."""
-    use(device)
+    claim_gpu(device)
     peaks.allocated, peaks.reserved = memory_allocated(), memory_reserved()
 
 
 def mem_get_info(device: Named = None) -> tuple[int, int]:
     """The GPU's free and total bytes."""
-    use(device)
+    claim_gpu(device)
     runtime.current_stream()
     free, total = runtime.cupy().cuda.runtime.memGetInfo()
     return free, total

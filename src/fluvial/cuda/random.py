@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from fluvial import ops
+from fluvial.core.device import gpu_index
 from fluvial.core.tensor import Tensor
-from fluvial.cuda.devices import Named, device_count, index_of, is_available
+from fluvial.cuda.devices import Named, device_count, is_available
 
 __all__ = [
     "get_rng_state", "get_rng_state_all", "initial_seed", "manual_seed", "manual_seed_all", "set_rng_state",
@@ -32,13 +33,13 @@ def initial_seed() -> int:
 
 def get_rng_state(device: Named = "cuda") -> Tensor:
     """`fluvial.get_rng_state`."""
-    index_of(device)
+    gpu_index(device)
     return ops.get_rng_state()
 
 
 def set_rng_state(new_state: Tensor, device: Named = "cuda") -> None:
     """`fluvial.set_rng_state`."""
-    index_of(device)
+    gpu_index(device)
     ops.set_rng_state(new_state)
 
 

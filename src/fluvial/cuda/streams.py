@@ -10,8 +10,8 @@ import threading
 from typing import Any
 
 from fluvial.backends.cuda import failures, runtime
-from fluvial.core.device import usable
-from fluvial.cuda.devices import Named, use
+from fluvial.core.device import claim_gpu, usable
+from fluvial.cuda.devices import Named
 from fluvial.distributed.explicit.effects import run_pending
 
 __all__ = ["Event", "Stream", "StreamContext", "current_stream", "default_stream", "set_stream", "stream"]
@@ -20,7 +20,7 @@ _thread = threading.local()
 
 
 def _cuda(device: Named = None) -> Any:
-    use(device)
+    claim_gpu(device)
     run_pending()
     runtime.current_stream()
     return runtime.cupy().cuda

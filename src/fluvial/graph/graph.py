@@ -10,6 +10,7 @@ from typing import Any
 
 from fluvial.amp import GradScaler
 from fluvial.amp.casting import autocast_everywhere
+from fluvial.amp.scaling import all_hold
 from fluvial.autograd import backward
 from fluvial.autograd.modes import no_grad, set_grad_enabled
 from fluvial.core import trees
@@ -158,7 +159,7 @@ class Graph:
         if count == 1 and not (self.training and self._checks_gradients):
             return plans["_whole_step"](*args, **kwargs)
         results = self._accumulate(parts)
-        is_finite = all(plans["_unscale"]())
+        is_finite = all_hold(plans["_unscale"]())
         if is_finite:
             plans["_update"]()
         self._clear_gradients()

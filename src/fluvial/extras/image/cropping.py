@@ -105,17 +105,15 @@ class ImageDecoderRandomCropResize(random_crop):
         self._decode = decode(color_space=color_space)
 
     def _sample(self, content: np.ndarray, name: str, draws: np.ndarray) -> np.ndarray:
-        return resized(
-            self._window(self._decode._decoded(content, name), draws), self._target_size, "bilinear", dtypes.uint8
-        )
+        window = self._window(self._decode._decoded(content, name), draws)
+        return resized(window, self._target_size, "bilinear", dtypes.uint8)
 
     def forward(self, input: TensorBuffer) -> Tensor:
         files = elements(type(self).__name__, input)
         names = [origin(input, index) for index in range(len(files))]
         rows = batches.for_each(self._sample, files, names, self._draws(input, len(files)))
-        return dense_like(
-            input, rows, (*self._target_size[::-1], batches.CHANNELS[self._decode.color_space]), dtypes.uint8
-        )
+        shape = (*self._target_size[::-1], batches.CHANNELS[self._decode.color_space])
+        return dense_like(input, rows, shape, dtypes.uint8)
 
 
 class CropMirrorNormalize(nn.Module):
@@ -144,10 +142,8 @@ class CropMirrorNormalize(nn.Module):
         caller = "CropMirrorNormalize"
         self._channels = batches.CHANNELS[checks.one_of(caller, "color_space", color_space, *batches.CHANNELS)]
         self.output_layout = checks.one_of(caller, "output_layout", output_layout, "NCHW", "NHWC")
-        self._crop, self._position = (
-            checks.sizes(caller, "the crop's sides", (crop_h, crop_w)),
-            (crop_pos_y, crop_pos_x),
-        )
+        self._crop = checks.sizes(caller, "the crop's sides", (crop_h, crop_w))
+        self._position = crop_pos_y, crop_pos_x
         self.mean, self.std, channels = batches.mean_and_std(caller, mean, std)
         floats = dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64
         self.output_dtype = checks.one_of(caller, "output_dtype", output_dtype, *floats)
