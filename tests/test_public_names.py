@@ -1,14 +1,19 @@
 import importlib
+import subprocess
+import sys
 
 import pytest
 import torch
 
 import fluvial as flow
-from scripts.public_names import LIST, is_ours, namespaces, public_names
+from scripts.public_names import LIST, is_ours, namespaces
 
 
 def test_no_public_name_or_parameter_comes_or_goes_unannounced():
-    present, recorded = set(public_names()), set(LIST.read_text().splitlines())
+    # In a fresh process, since libraries that other tests import may add attributes to classes.
+    program = "from scripts.public_names import public_names; print(*public_names(), sep='\\n')"
+    listed = subprocess.check_output([sys.executable, "-c", program], cwd=LIST.parents[1], text=True)
+    present, recorded = set(listed.splitlines()), set(LIST.read_text().splitlines())
     changes = [f"+ {line}" for line in present - recorded] + [f"- {line}" for line in recorded - present]
     assert not changes, "\n".join(["If these are meant, run scripts/public_names.py:", *sorted(changes)])
 
