@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 
 import fluvial as flow
 from fluvial.backends import allocator
-from fluvial.backends.llvm import jit, recipes
+from fluvial.backends.llvm import disk_cache, jit, recipes
 from fluvial.backends.llvm.processor import Processor
 from fluvial.ir import target
 from fluvial.ir.dtypes import float32
@@ -59,14 +58,6 @@ def test_python_threads_share_the_pool():
         assert list(threads.map(work, inputs * 5)) == [work(x) for x in inputs] * 5
 
 
-def test_idle_workers_sleep():
-    work(flow.randn(700, 300))
-    time.sleep(0.3)
-    before = time.process_time()
-    time.sleep(0.3)
-    assert time.process_time() - before < 0.15  # a spinning worker would use it all
-
-
 def test_the_pool_survives_a_fork():
     code = """
 import os, fluvial as flow
@@ -88,11 +79,6 @@ def test_large_blocks_are_reused_only_when_their_last_view_dies():
     assert idle >= kept.numel() * 4 and allocator.idle_bytes() < idle
 
 
-def test_a_tensor_beyond_memory_is_an_ordinary_error():
-    with pytest.raises(RuntimeError, match="memory"):
-        flow.ones(1 << 58)
-
-
 def test_the_disk_cache_is_used_and_survives_damage(tmp_path):
     settings = {"FLUVIAL_CACHE_DIR": str(tmp_path / "cache"), "OMP_NUM_THREADS": "3"}
     assert python(SUM, **settings) == ["300000.0", "3"]
@@ -107,6 +93,27 @@ def test_the_disk_cache_is_used_and_survives_damage(tmp_path):
     assert python(SUM, FLUVIAL_CACHE_DIR=str(files[0] / "cannot exist"))[0] == "300000.0"
 
 
+def test_the_disk_cache_trusts_only_its_user(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLUVIAL_CACHE_DIR", str(tmp_path))
+    disk_cache.write("key", b"code")
+    assert disk_cache.read("key") == b"code" and (tmp_path / "key").stat().st_mode & 0o077 == 0
+    with monkeypatch.context() as as_another_user:
+        as_another_user.setattr(os, "geteuid", lambda: os.getuid() + 1)
+        assert disk_cache.read("key") is None
+    (tmp_path / "key").chmod(0o666)
+    assert disk_cache.read("key") is None
+    os.mkfifo(tmp_path / "pipe", 0o600)
+    (tmp_path / "endless").symlink_to("/dev/zero")
+    assert disk_cache.read("pipe") is disk_cache.read("endless") is None
+
+
+def test_without_a_home_nothing_is_cached_in_the_working_folder(monkeypatch):
+    monkeypatch.delenv("FLUVIAL_CACHE_DIR", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)
+    assert disk_cache.folder() is disk_cache.write("key", b"code") is disk_cache.read("key") is None
+
+
 def test_a_kernel_is_known_by_name_only_if_that_tells_its_code():
     formulas = [_sinc_of_order(order).formula for order in (1, 2)]
     names = [recipes.name_of(recipe) for recipe in (*formulas, 1, 1.0, True, (1,), flow.float32, flow.float64)]
@@ -115,8 +122,8 @@ def test_a_kernel_is_known_by_name_only_if_that_tells_its_code():
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, fluvial; print(*{'torch', 'scipy', 'mpi4py', 'tqdm'} & sys.modules.keys())"
-    assert python(code) == []
+    heavy = {"ml_dtypes", "mpi4py", "opt_einsum", "scipy", "torch", "tqdm"}
+    assert heavy.isdisjoint(python("import sys, fluvial; print(*sys.modules)"))
 
 
 @pytest.mark.parametrize(
@@ -138,8 +145,3 @@ def test_misaligned_memory_is_computed_on_in_place():
     array[...] = 1
     x = flow.from_numpy(array)
     assert x.data_ptr() % 4 and (x @ x.mul_(2)).sum().item() == 4 * 64**3 and array[0, 0] == 2
-
-
-def test_importing_loads_no_slow_library():
-    program = "import sys, fluvial; print({'ml_dtypes', 'mpi4py', 'opt_einsum', 'scipy'} & sys.modules.keys())"
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"

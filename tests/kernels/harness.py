@@ -1,26 +1,16 @@
 """Runs planned steps on NumPy arrays, each of which ends at a guard page, so that a stray access is a crash."""
 
-import ctypes
-import mmap
-
 import numpy as np
 
 from fluvial.backends.executable import link
 from fluvial.ir import dtypes
 from fluvial.ir.steps import Operand, span
-
-_libc = ctypes.CDLL(None)
-_NO_ACCESS = 0
+from tests.kernels.guard_pages import guarded_bytes
 
 
 def guarded(array):
     """A copy of `array` with its strides, and the bytes that it spans."""
-    nbytes = span(array.shape, [stride // array.itemsize for stride in array.strides]) * array.itemsize
-    usable = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, usable + 2 * mmap.PAGESIZE), np.uint8)
-    for start in (0, mmap.PAGESIZE + usable):
-        assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + start), mmap.PAGESIZE, _NO_ACCESS) == 0
-    buffer = memory[mmap.PAGESIZE + usable - nbytes : mmap.PAGESIZE + usable]
+    buffer = guarded_bytes(span(array.shape, [stride // array.itemsize for stride in array.strides]) * array.itemsize)
     copy = np.ndarray(array.shape, array.dtype, buffer, 0, array.strides if array.size else None)
     copy[...] = array
     return copy, buffer

@@ -22,6 +22,15 @@ def is_grad_enabled() -> bool:
     return state.grad_enabled
 
 
+def in_grad_mode(mode: bool, function: Callable[..., Any], *args: Any) -> Any:
+    """Unlike a `with` statement, this restores the mode wherever Ctrl-C lands."""
+    outer, state.grad_enabled = state.grad_enabled, mode
+    try:
+        return function(*args)
+    finally:
+        state.grad_enabled = outer
+
+
 class _GradMode:
     """A context manager, and a decorator for functions and generators."""
 

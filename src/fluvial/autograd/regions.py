@@ -163,8 +163,7 @@ class Outcome(NamedTuple):
 
 def finish_region(recorder: Recorder, label: str) -> Outcome:
     """Run what `recorder` holds."""
-    with recorder.active():
-        alive = [refresh(tensor) for tracked in recorder.tracked if (tensor := tracked()) is not None]
+    alive = recorder.during(lambda: [refresh(x) for tracked in recorder.tracked if (x := tracked()) is not None])
     first = recorder.first_order
     ends = {x._node: x for x in alive if x._node is not None and x._node.order > first and not x._node.is_leaf}
     sketched = sketch_tape(recorder, list(ends), first) if ends and not recorder.keeps_tape else None

@@ -65,17 +65,20 @@ def _record(
         if not isinstance(leaf, (Tensor, *IMMUTABLE)) and hasattr(leaf, "__dict__"):
             recorder.note_condition(_TensorAttributes(leaf))
     grad_enabled = state.grad_enabled
-    try:
-        with recorder.flushed_on_error():
+
+    def run() -> Any:
+        try:
             returned = function(*given[0], **given[1])
             recorder.note_sources([refresh(leaf) for leaf in trees.flatten(returned)[0] if isinstance(leaf, Tensor)])
             now, nesting = trees.flatten(given)
             if nesting != structure or not all(map(operator.is_, now, leaves)) or state.grad_enabled != grad_enabled:
                 recorder.forbid_replay()  # it changed a list or dict that it was given, or the grad mode
-    finally:
-        for argument, source in zip(arguments, recorder.sources):
-            _hand_back(source.tensor, argument, recorder)
-    outcome = finish_region(recorder, label)
+            return returned
+        finally:
+            for argument, source in zip(arguments, recorder.sources):
+                _hand_back(source.tensor, argument, recorder)
+
+    returned, outcome = recorder.call(run, lambda: finish_region(recorder, label))
     alive = [tensor for made in recorder.handles if (tensor := made()) is not None]
     with contextlib.suppress(Unreplayable):
         return returned, Replay(recorder, outcome, returned, alive, label)

@@ -67,9 +67,11 @@ class Fragment:
             value, offset = recorder.locate(tensor)
             return Result(homes.setdefault(value, len(homes)), tensor._meta, offset, tuple(wrappers))
 
-        with recorder.active():
+        def trace() -> list[Result | None]:
             returned = function([_placeholder(recorder, tensor) for tensor in tensors])
-            self.results = [None if tensor is None else describe(tensor) for tensor in returned]
+            return [None if tensor is None else describe(tensor) for tensor in returned]
+
+        self.results = recorder.during(trace)
         self.entries, self.count, self.arguments = recorder.calls(), recorder.count, len(tensors)
         self.stretches = recorder.stretches
         self.constants = dict(list(recorder.inputs.items())[len(tensors) :])

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import gc
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, ParamSpec
 
 from fluvial.backends.executable import Executable
 from fluvial.backends.timeline import Label
@@ -18,6 +18,7 @@ from fluvial.core.device import CPU, backend_of
 from fluvial.core.primitive import label_of
 from fluvial.ir.steps import Step, Temporary
 
+P = ParamSpec("P")
 _FIRST_REPEAT = 1 << 40  # beyond any recorded value
 
 
@@ -35,19 +36,23 @@ class Program(NamedTuple):
         return outputs
 
 
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
+def _without_collecting(function: Callable[P, Program]) -> Callable[P, Program]:
     """A graph is many small objects that all live to the end, so collecting among them only adds a fifth."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+
+    @functools.wraps(function)
+    def paused(*args: P.args, **kwargs: P.kwargs) -> Program:
+        was_enabled = gc.isenabled()
+        try:
+            gc.disable()
+            return function(*args, **kwargs)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+    return paused
 
 
-@_without_collecting()
+@_without_collecting
 def compile_program(
     entries: Sequence[Entry],
     outputs: Sequence[int],

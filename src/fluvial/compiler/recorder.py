@@ -6,9 +6,8 @@ and a write gives it a new one. Views therefore need no recording, and alias exa
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from weakref import ref
 
 import numpy as np
@@ -19,6 +18,7 @@ from fluvial.compiler.recomputation import Stretch
 from fluvial.core import trees
 from fluvial.core.caches import PlanCache
 from fluvial.core.dispatch import data_of
+from fluvial.core.interrupts import held_interrupt
 from fluvial.core.primitive import Call
 from fluvial.core.state import state
 from fluvial.core.storage import Storage, any_overlap, bytes_from
@@ -27,6 +27,8 @@ from fluvial.core.tensor import Tensor
 if TYPE_CHECKING:
     from fluvial.compiler.fragments import Fragment
 
+T = TypeVar("T")
+U = TypeVar("U")
 _new = object.__new__
 _programs = PlanCache(512)
 # A storage from outside, and the origin from which offsets into it count, so that they hold for other inputs too.
@@ -65,23 +67,33 @@ class Recorder:
         self._stretch_starts: list[int] = []
         self.old_gradients: dict[int, tuple[Tensor, Tensor | None]] = {}
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
+    def during(self, function: Callable[[], T]) -> T:
+        """Record `function()`. A context manager would not do, since Ctrl-C can land where that fails to exit."""
         outer, state.recorder = state.recorder, self
         try:
-            yield
+            return function()
         finally:
             state.recorder = outer
 
-    @contextlib.contextmanager
-    def flushed_on_error(self) -> Iterator[None]:
-        """`active`, for a user's function. What that did before it raised stays done, as it would eagerly."""
+    def call(self, function: Callable[[], T], finish: Callable[[], U]) -> tuple[T, U]:
+        """Record a user's function, then `finish`. What it did before it raised stays done, as it would eagerly."""
         try:
-            with self.active():
-                yield
+            return self.during(function), self._settled(finish)
         except BaseException:
             self.flush()
             raise
+
+    def _settled(self, compute: Callable[[], T]) -> T:
+        """`compute` gives the recorded tensors their values. Any of them may be kept, so Ctrl-C waits for it."""
+        old_gradients = self.old_gradients
+        with held_interrupt():
+            try:
+                return compute()
+            except BaseException:
+                for owner, gradient in old_gradients.values():  # the new ones will never have values
+                    owner._grad = gradient
+                self._start_graph()
+                raise
 
     def find(self, storage: Storage) -> tuple[int, int] | None:
         return self.given.get(storage) or self.made.get(ref(storage))
@@ -192,27 +204,25 @@ class Recorder:
     def flush(self) -> None:
         """Compute all that is pending, and go on with an empty graph."""
         if self.log:
-            storages, values = self.awaited()
-            key = tuple(self.log), values
-            self.run(_programs.get(key) or _programs.remember(key, compile_program(self.calls(), values)), storages)
+            self._settled(self._compute_awaited)
         self._start_graph()
+
+    def _compute_awaited(self) -> None:
+        storages, values = self.awaited()
+        key = tuple(self.log), values
+        self.run(_programs.get(key) or _programs.remember(key, compile_program(self.calls(), values)), storages)
 
     def run(self, program: Program, storages: Sequence[Storage]) -> list[np.ndarray]:
         """Run `program`, whose first outputs are those of `storages`. Returns the rest."""
-        inputs, old_gradients = self.inputs, self.old_gradients
+        inputs = self.inputs
         written = [inputs[value][0] for value in program.written]
         if written and any_overlap(written, [storage for storage, _ in inputs.values()]):
             # The compiler takes different storages for different memory.
             program = compile_program(self.calls(), program.outputs, as_recorded=True)
         self._start_graph()
-        try:
-            for storage in written:
-                storage.prepare_for_write()
-            outputs = program.run(buffers_of(inputs, program.inputs))
-        except BaseException:
-            for owner, gradient in old_gradients.values():  # the new ones will never have values
-                owner._grad = gradient
-            raise
+        for storage in written:
+            storage.prepare_for_write()
+        outputs = program.run(buffers_of(inputs, program.inputs))
         for storage, memory in zip(storages, outputs):
             storage.memory = memory
         return outputs[len(storages) :]

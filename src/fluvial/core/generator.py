@@ -21,7 +21,8 @@ from fluvial.ir import dtypes
 
 _PYTORCH_STATE_BYTES = 5056
 _KEY, _INT64 = struct.Struct("=QQ"), np.dtype(np.int64)
-_lock = threading.Lock()
+_lock = threading.RLock()  # a signal's handler may draw too
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @dataclass

@@ -28,10 +28,7 @@ def recorded(function: Callable[..., Any]) -> Callable[..., Any]:
         if state.recorder is not None or state.observers:  # observers are owed each node as it is made
             return function(*args, **kwargs)
         recorder = Recorder(next_order())
-        with recorder.flushed_on_error():
-            result = function(*args, **kwargs)
-        finish_region(recorder, _LABEL)
-        return result
+        return recorder.call(lambda: function(*args, **kwargs), lambda: finish_region(recorder, _LABEL))[0]
 
     return recording
 

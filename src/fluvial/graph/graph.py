@@ -12,7 +12,7 @@ from fluvial.amp import GradScaler
 from fluvial.amp.casting import autocast_everywhere
 from fluvial.amp.scaling import all_hold
 from fluvial.autograd import backward
-from fluvial.autograd.modes import no_grad, set_grad_enabled
+from fluvial.autograd.modes import in_grad_mode, no_grad
 from fluvial.core import trees
 from fluvial.core.host import depends_on, run_time_input
 from fluvial.core.state import state
@@ -142,8 +142,8 @@ class Graph:
         if state.recorder is not None:
             raise RuntimeError(f"{self.name}: a graph cannot run inside another, or in `compile`. Call its modules.")
         self._clear_gradients()
-        with set_grad_enabled(self.training), self._reporting():
-            result = self._step(args, kwargs)
+        with self._reporting():
+            result = in_grad_mode(self.training, self._step, args, kwargs)
         self.config._is_fixed = True
         for _, scheduler in self._optimizers:
             if scheduler is not None:

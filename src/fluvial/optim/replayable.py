@@ -6,7 +6,6 @@ and whatever selects a formula is a condition of the plan.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fluvial.autograd.modes import enable_grad, set_grad_enabled
+from fluvial.autograd.modes import enable_grad, in_grad_mode
 from fluvial.autograd.static import fused
 from fluvial.core.host import depends_on, run_time_input
 from fluvial.core.promotion import get_default_dtype
@@ -70,8 +69,7 @@ class ReplayableOptimizer(Optimizer, is_replayable=True):
         loss = None if closure is None else enable_grad()(closure)()
         for group in self.param_groups:
             formula = self._formula(group)
-            with set_grad_enabled(formula.is_differentiable):
-                self._step_group(group, formula)
+            in_grad_mode(formula.is_differentiable, self._step_group, group, formula)
         depends_on(self._structure)
         return loss
 
@@ -91,9 +89,8 @@ class ReplayableOptimizer(Optimizer, is_replayable=True):
     def _state_of(self, param: Tensor, group: Group, names: tuple[str, ...]) -> list[Tensor]:
         entry = self.state[param] if names else {}
         for name in names:
-            if entry.get(name) is None:
-                with _unrecorded(), set_grad_enabled(False):  # state outlives any recording, and is made only once
-                    entry[name] = like_gradient(self._initial(name, param, group), param)
+            if entry.get(name) is None:  # state outlives any recording, and is made only once
+                entry[name] = _unrecorded(lambda name: like_gradient(self._initial(name, param, group), param), name)
         return [entry[name] for name in names]
 
     def _formula(self, group: Group) -> _Formula:
@@ -108,8 +105,7 @@ class ReplayableOptimizer(Optimizer, is_replayable=True):
 
     def _read_numbers(self, group: Group) -> np.ndarray:
         if modes.recorder is not None and modes.recorder.is_static:
-            with _unrecorded():  # the rate may be a tensor, which each replay reads again
-                return self._read_numbers(group)
+            return _unrecorded(self._read_numbers, group)  # the rate may be a tensor, which each replay reads again
         return np.array([float(number) for number in self._present_numbers(group)])
 
     def _structure(self) -> list[Any]:
@@ -208,10 +204,9 @@ def as_real(x: Tensor) -> Tensor:
     return view_as_real(x) if x.dtype.is_complex else x
 
 
-@contextlib.contextmanager
-def _unrecorded() -> Iterator[None]:
+def _unrecorded(function: Callable[..., Any], *args: Any) -> Any:
     recorder, modes.recorder = modes.recorder, None
     try:
-        yield
+        return in_grad_mode(False, function, *args)
     finally:
         modes.recorder = recorder

@@ -57,8 +57,8 @@ class Survey(Advisor):
     def run(self, step: Callable[[], object]) -> None:
         rewind = bookmark(default_generator)
         try:
-            with self._recorder.active(), advised_by(self):
-                step()
+            with advised_by(self):
+                self._recorder.during(step)
         finally:
             rewind()
             for owner, gradient in self._recorder.old_gradients.values():
