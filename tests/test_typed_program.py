@@ -99,6 +99,7 @@ def test_results_have_types() -> None:
     assert_type(flow.conv1d(x, x.unsqueeze(-1)), Tensor)
     assert_type(flow.linalg.svd(x).S, Tensor)
     assert_type(flow.linalg.solve(x, x), Tensor)
+    assert_type(flow.func.vmap(flow.dot)(x, x), Tensor)
     gradient: Tensor = flow.func.vmap(flow.func.grad(lambda row: row.square().sum()))(x)
     assert gradient.equal(2 * x)
 

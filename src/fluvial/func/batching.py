@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from fluvial.core import trees
 from fluvial.core.caches import PlanCache
@@ -24,6 +24,8 @@ from fluvial.primitives.pointwise import aligned
 _member_metas = PlanCache(4096)
 # Odd, and about 2^64 over the golden ratio: its multiples are far from each other and from any count of draws.
 _STREAM_SPACING = 0x9E3779B97F4A7C15 - 2**64
+
+R = TypeVar("R")
 
 
 class Batching(Level):
@@ -112,13 +114,13 @@ def _unbatched(level: Batching, leaf: Any, dim: int | None) -> Any:
 
 
 def vmap(
-    func: Callable[..., Any],
+    func: Callable[..., R],
     in_dims: Any = 0,
     out_dims: Any = 0,
     randomness: str = "error",
     *,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[..., R]:
     """Map `func` over a dimension of its tensor arguments, with one call of each primitive for the whole batch.
 
     With `chunk_size`, it takes the batch that many members at a time, to bound memory.
