@@ -200,12 +200,6 @@ from fluvial.ops.creation import zero_ as zero_
 from fluvial.ops.creation import zeros_like as zeros_like
 from fluvial.ops.data import as_tensor as as_tensor
 from fluvial.ops.data import from_numpy as from_numpy
-from fluvial.ops.data import is_complex as is_complex
-from fluvial.ops.data import is_floating_point as is_floating_point
-from fluvial.ops.data import is_nonzero as is_nonzero
-from fluvial.ops.data import is_tensor as is_tensor
-from fluvial.ops.data import numel as numel
-from fluvial.ops.data import result_type as result_type
 from fluvial.ops.data import tensor as tensor
 from fluvial.ops.exchange import asarray as asarray
 from fluvial.ops.exchange import from_dlpack as from_dlpack
@@ -238,6 +232,12 @@ from fluvial.ops.memory import is_same_size as is_same_size
 from fluvial.ops.memory import is_signed as is_signed
 from fluvial.ops.memory import layout as layout
 from fluvial.ops.printing import set_printoptions as set_printoptions
+from fluvial.ops.queries import is_complex as is_complex
+from fluvial.ops.queries import is_floating_point as is_floating_point
+from fluvial.ops.queries import is_nonzero as is_nonzero
+from fluvial.ops.queries import is_tensor as is_tensor
+from fluvial.ops.queries import numel as numel
+from fluvial.ops.queries import result_type as result_type
 from fluvial.ops.random import get_rng_state as get_rng_state
 from fluvial.ops.random import initial_seed as initial_seed
 from fluvial.ops.random import manual_seed as manual_seed

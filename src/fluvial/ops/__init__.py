@@ -1,6 +1,7 @@
 """Composites: the public functions on tensors, and the methods that are made from them."""
 
 from fluvial.core.namespaces import publish as _publish
+from fluvial.ops import casts  # binds methods
 from fluvial.ops.algebra import *
 from fluvial.ops.arrays import *
 from fluvial.ops.constructors import *
@@ -12,6 +13,7 @@ from fluvial.ops.limits import *
 from fluvial.ops.maths import *
 from fluvial.ops.memory import *
 from fluvial.ops.printing import *
+from fluvial.ops.queries import *
 from fluvial.ops.random import *
 from fluvial.ops.ranges import *
 from fluvial.ops.sampling import *

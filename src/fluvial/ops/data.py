@@ -1,4 +1,4 @@
-"""Tensors from Python and NumPy data, and conversions between dtypes."""
+"""Tensors from Python and NumPy data."""
 
 from __future__ import annotations
 
@@ -14,32 +14,20 @@ from fluvial.core import trees
 from fluvial.core.device import device as Device
 from fluvial.core.device import usable
 from fluvial.core.dispatch import fresh
-from fluvial.core.errors import error, published
+from fluvial.core.errors import error
 from fluvial.core.host import borrow_array, read
 from fluvial.core.meta import meta_of
-from fluvial.core.promotion import common_dtype, default_of, promote_types
+from fluvial.core.promotion import default_of, promote_types
 from fluvial.core.state import state
-from fluvial.core.tensor import Tensor, method, operand, tensor_argument
+from fluvial.core.tensor import Tensor, method
 from fluvial.distributed.conversion import from_whole
 from fluvial.distributed.defaults import GlobalMode, is_global_by_default
 from fluvial.distributed.sbp import broadcast
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.ops.creation import Options, check_options, checked_dtype, pinned_and_tracked
-from fluvial.primitives.methods.conversion import MemoryFormat
 
-__all__ = [
-    "as_tensor",
-    "from_numpy",
-    "is_complex",
-    "is_floating_point",
-    "is_nonzero",
-    "is_tensor",
-    "numel",
-    "result_type",
-    "tensor",
-]
-
+__all__ = ["as_tensor", "from_numpy", "tensor"]
 
 _PYTHON_NUMBERS = {bool, int, float, complex}
 _SEQUENCES = {list, tuple}
@@ -189,46 +177,6 @@ def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
     return tensor(data, **options)
 
 
-def is_tensor(obj: Any, /) -> bool:
-    """Whether `obj` is a tensor.
-
-    >>> is_tensor([1])
-    False
-    """
-    return isinstance(obj, Tensor)
-
-
-@method
-def is_floating_point(input: Tensor) -> bool:
-    """Whether the dtype is a real floating-point one.
-
-    >>> is_floating_point(flow.arange(2))
-    False
-    """
-    return tensor_argument(input).dtype.is_floating_point
-
-
-@method
-def is_complex(input: Tensor) -> bool:
-    """Whether the dtype is a complex one.
-
-    >>> is_complex(tensor(1j))
-    True
-    """
-    return tensor_argument(input).dtype.is_complex
-
-
-@method
-def is_nonzero(input: Tensor) -> bool:
-    """Whether a tensor of one element is other than zero.
-
-    >>> is_nonzero(flow.zeros(1))
-    False
-    """
-    tensor_argument(input)
-    return bool(input)
-
-
 @method
 def apply_(input: Tensor, callable: Callable[[Any], Any]) -> Tensor:
     """Replace each element with a Python function of it. That is slow, and cannot be differentiated."""
@@ -237,69 +185,3 @@ def apply_(input: Tensor, callable: Callable[[Any], Any]) -> Tensor:
     if not builtins.callable(callable):
         raise error(TypeError, f"expected a function, but got {type(callable).__name__}.")
     return input.copy_(input.new_tensor(list(map(callable, input.flatten().tolist()))).view(input.shape))
-
-
-def numel(input: Tensor) -> int:
-    """The number of elements.
-
-    >>> numel(flow.ones(2, 3))
-    6
-    """
-    return tensor_argument(input).numel
-
-
-def result_type(tensor: Tensor | complex, other: Tensor | complex) -> DType:
-    """The dtype of `tensor + other`.
-
-    >>> result_type(flow.ones(2, dtype=flow.int8), 1000)
-    fluvial.int8
-    """
-    return common_dtype([operand(tensor)._meta, operand(other)._meta])
-
-
-@method
-def type_as(input: Tensor, other: Tensor) -> Tensor:
-    """This tensor with the dtype and device of `other`."""
-    tensor_argument(other)
-    return input.to(other)
-
-
-@method
-def cuda(
-    input: Tensor,
-    device: str | Device | int | None = None,
-    non_blocking: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """`self.to("cuda")`."""
-    where = Device("cuda", device) if isinstance(device, int | None) else Device(device)
-    if where.type != "cuda":
-        raise error(RuntimeError, f"{where} is not a CUDA device. Use `to`.")
-    return input.to(where, non_blocking=non_blocking, memory_format=memory_format)
-
-
-def _converter(name: str, destination: DType | str) -> Callable[..., Tensor]:
-    def convert(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
-        return input.to(destination, memory_format=memory_format)
-
-    published(convert, name)
-    convert.__doc__ = f"`self.to({destination!r})`."
-    return convert
-
-
-for _name, _destination in {
-    "bool": dtypes.bool,
-    "byte": dtypes.uint8,
-    "char": dtypes.int8,
-    "short": dtypes.int16,
-    "int": dtypes.int32,
-    "long": dtypes.int64,
-    "half": dtypes.float16,
-    "bfloat16": dtypes.bfloat16,
-    "float": dtypes.float32,
-    "double": dtypes.float64,
-    "cfloat": dtypes.complex64,
-    "cdouble": dtypes.complex128,
-    "cpu": "cpu",
-}.items():
-    method(_converter(_name, _destination))  # type: ignore[arg-type]

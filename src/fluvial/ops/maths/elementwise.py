@@ -9,9 +9,10 @@ from fluvial.core.promotion import common_dtype
 from fluvial.core.tensor import Tensor, method, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import Kind
-from fluvial.ops.data import result_type, tensor
+from fluvial.ops.data import tensor
 from fluvial.ops.forms import op, pointwise, scale_may_lead, synonym, unary_op, with_out
 from fluvial.ops.maths.arguments import operands
+from fluvial.ops.queries import result_type
 from fluvial.primitives import arithmetic, division, transcendental
 from fluvial.primitives.logic import choose
 from fluvial.primitives.matmul import check_same_dtype

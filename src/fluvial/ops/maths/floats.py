@@ -8,9 +8,9 @@ from typing import NamedTuple
 from fluvial.core.tensor import Tensor, operand, tensor_argument
 from fluvial.ir import dtypes
 from fluvial.ops.arguments import check_floating, check_real, real_number
-from fluvial.ops.data import result_type
 from fluvial.ops.forms import op, pointwise
 from fluvial.ops.limits import finfo
+from fluvial.ops.queries import result_type
 from fluvial.primitives import floats, transcendental
 from fluvial.primitives.complex_numbers import complex_
 
