@@ -14,6 +14,7 @@ from fluvial.core.tensor import Tensor
 from fluvial.distributed.conversion import from_whole
 from fluvial.distributed.relayout import in_layout
 from fluvial.distributed.sbp import broadcast
+from fluvial.nn.modules.rollback import undone_on_failure
 from fluvial.nn.utils.clipping import clip_grad_norm_
 from fluvial.ops import empty_like
 from fluvial.optim.hooks import Hooked, with_hooks
@@ -209,8 +210,9 @@ class Optimizer(Hooked):
         state: defaultdict[Tensor, Any] = defaultdict(dict)
         for key, entry in state_dict["state"].items():
             state[params.get(key, key)] = self._restored(params[key], entry) if key in params else copy.deepcopy(entry)
-        self.__setstate__({"state": state, "param_groups": groups})  # where subclasses upgrade old checkpoints
-        self._notify("after_loading")
+        with undone_on_failure([self]):
+            self.__setstate__({"state": state, "param_groups": groups})  # where subclasses upgrade old checkpoints
+            self._notify("after_loading")
 
     def _restored(self, param: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
         """A copy of one parameter's state, in that parameter's dtype and layout."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from fluvial.autograd.modes import enable_grad
 from fluvial.core.host import depends_on
 from fluvial.extras.optim.gradients import clip_by_global_norm_, regularize_
+from fluvial.nn.modules.rollback import undone_on_failure
 from fluvial.optim.optimizer import Group, Optimizer
 
 
@@ -75,9 +75,7 @@ class CombinedOptimizer(Optimizer, is_replayable=True):
         saved = self._filtered("before_loading", dict(state_dict)).get("optimizers", ())
         count = len(self.optimizers)
         self._require(len(saved) == count, f"it has {count} optimizers, but the state is of {len(saved)}.")
-        with contextlib.ExitStack() as undo:  # so that a failure leaves all as it was
+        with undone_on_failure([self, *self.optimizers]):
             for part, state in zip(self.optimizers, saved):
-                undo.callback(part.load_state_dict, part.state_dict())
                 part.load_state_dict(state)
-            undo.pop_all()
-        self._notify("after_loading")
+            self._notify("after_loading")

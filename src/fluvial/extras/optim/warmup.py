@@ -69,7 +69,10 @@ class WarmupLR(Schedule):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"scheduler": self.scheduler and self.scheduler.state_dict()}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def _parts(self) -> list[Any]:
+        return [self.scheduler]
+
+    def _load_parts(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
         if self.scheduler is not None:
             self.scheduler.load_state_dict(state_dict["scheduler"])
-        super().load_state_dict({**state_dict, "scheduler": self.scheduler})
+        return {"scheduler": self.scheduler}

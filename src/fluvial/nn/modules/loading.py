@@ -1,9 +1,10 @@
-"""Loading a state dict. All of it is checked before anything is written, so a failure leaves the model as it was."""
+"""Loading a state dict. A failure leaves the model as it was: all is checked before any write, or else backed up."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Mapping
+import contextlib
+import copy
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fluvial.autograd.modes import no_grad
@@ -11,6 +12,7 @@ from fluvial.core.host import computed
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.conversion import from_whole
 from fluvial.ir import dtypes
+from fluvial.nn.modules.rollback import restorer
 from fluvial.nn.parameter import Parameter, is_lazy
 
 if TYPE_CHECKING:
@@ -33,49 +35,64 @@ def load_tree(root: Module, state_dict: Mapping[str, Any], strict: bool, assign:
     keys = IncompatibleKeys([], [])
     faults: list[str] = []
     writes: list[Callable[[], object]] = []
-    afterwards: list[Callable[[], object]] = []
-    undoing: list[Callable[[], object]] = []
     metadata = getattr(state_dict, "_metadata", None) or {}
+    # A user's code may read what is loaded so far, and may fail at any time. So it gets PyTorch's order, and a backup.
+    writes_at_once = any(map(_runs_users_code, root.modules()))
+    schedule = {} if writes_at_once else {"schedule": writes.append}
 
     def visit(module: Module, prefix: str, entries: dict[str, Any]) -> None:
-        options = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign}
-        if getattr(module._load_from_state_dict, "__module__", "").startswith("fluvial."):
-            options["schedule"] = writes.append
-        else:  # a subclass may go on to use the loaded values, so they are written at once
-            undoing.extend(_restorers(module, assign))
+        options = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign, **schedule}
         module._load_from_state_dict(entries, prefix, options, True, *keys, faults)
         for name, child in module._modules.items():
             if child is not None:
                 start = f"{prefix}{name}."
                 visit(child, start, {key: value for key, value in entries.items() if str(key).startswith(start)})
-        afterwards.extend(functools.partial(hook, module, keys) for hook in module._load_state_dict_post_hooks.values())
+        for hook in list(module._load_state_dict_post_hooks.values()):
+            hook(module, keys)
 
-    visit(root, "", dict(state_dict))
-    if afterwards and not faults:  # such hooks look at the loaded values, and only then say which keys count
-        undoing.clear()
-        _run_and_clear(writes)
-        _run_and_clear(afterwards)
-    for kind, names in ("Unexpected", keys.unexpected_keys), ("Missing", keys.missing_keys):
-        if strict and names:
-            quoted = ", ".join(f'"{name}"' for name in names)
-            faults.insert(0, f"{kind} key(s) in state_dict: {quoted}. ")
-    if faults:
-        _run_and_clear(undoing[::-1])  # backwards, since tensors may be tied
-        raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(root).__name__}:", *faults]))
-    _run_and_clear(writes)
+    with contextlib.ExitStack() as undo:
+        if writes_at_once:
+            _back_up(root, assign, undo)
+        visit(root, "", dict(state_dict))
+        for kind, names in ("Unexpected", keys.unexpected_keys), ("Missing", keys.missing_keys):
+            if strict and names:
+                quoted = ", ".join(f'"{name}"' for name in names)
+                faults.insert(0, f"{kind} key(s) in state_dict: {quoted}. ")
+        if faults:
+            raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(root).__name__}:", *faults]))
+        for write in writes:
+            write()
+        undo.pop_all()
     return keys
 
 
-def _restorers(module: Module, assign: bool) -> Iterator[Callable[[], object]]:
-    for name, tensor in module._persistent_tensors().items():
-        if not is_lazy(tensor):
-            yield functools.partial(load_tensor, module, name, tensor if assign else tensor.detach().clone(), assign)
+def _runs_users_code(module: Module) -> bool:
+    methods = module._load_from_state_dict, module.set_extra_state
+    is_own = all(getattr(method, "__module__", "").startswith("fluvial.") for method in methods)
+    return not is_own or bool(module._load_state_dict_post_hooks)
 
 
-def _run_and_clear(actions: list[Callable[[], object]]) -> None:
-    for action in actions:
-        action()
-    actions.clear()
+def _back_up(root: Module, assign: bool, undo: contextlib.ExitStack) -> None:
+    modules = list(root.modules())
+    for tensor in {id(x): x for module in modules for x in module._persistent_tensors().values()}.values():
+        if is_lazy(tensor):
+            undo.callback(_make_lazy_again, tensor, type(tensor), dict(vars(tensor)))
+        elif not assign and not tensor.is_meta and not _is_expanded(tensor):
+            undo.callback(no_grad()(tensor.copy_), tensor.detach().clone())
+    undo.callback(restorer(modules))
+    for module in modules:
+        if module._overrides("set_extra_state") and module._overrides("get_extra_state"):
+            with contextlib.suppress(Exception):  # a module may have no state to give until it has loaded one
+                undo.callback(module.set_extra_state, copy.deepcopy(module.get_extra_state()))
+
+
+def _make_lazy_again(tensor: Tensor, kind: type[Tensor], attributes: dict[str, Any]) -> None:
+    tensor.__class__ = kind
+    vars(tensor).update(attributes)
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    return tensor.numel() > 0 and any(size > 1 and not step for size, step in zip(tensor.shape, tensor.stride()))
 
 
 def fault_in(key: str, source: Any, destination: Tensor, assign: bool) -> str | None:
@@ -91,6 +108,8 @@ def fault_in(key: str, source: Any, destination: Tensor, assign: bool) -> str | 
             return f"{key} requires grad, so it cannot become {source.dtype}. Leave out assign=True."
     elif (source.device.type == "meta") != (destination.device.type == "meta"):
         return f"{key} is on {source.device} in the checkpoint, but on {destination.device} here. Pass assign=True."
+    elif not is_lazy(destination) and _is_expanded(destination):
+        return f"several elements of {key} share one place in the model's memory. Clone it, or pass assign=True."
     return None
 
 

@@ -1,28 +1,47 @@
-"""Undoes what Python does to modules, for a trace whose tensors never get values."""
+"""Undoes what Python does to modules and optimizers: after a failed load, or a trace whose tensors get no values."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from fluvial.core.tensor import Tensor, alias
 
 
-@contextlib.contextmanager
-def rolled_back(holders: Iterable[Any]) -> Iterator[None]:
-    """On exit, put back the holders' attributes, the contents of their dicts, lists and sets, and rebound tensors."""
+def restorer(holders: Iterable[Any]) -> Callable[[], None]:
+    """What puts back the holders' attributes, the contents of their dicts, lists and sets, and rebound tensors."""
     containers: list[Any] = [vars(holder) for holder in holders]
     containers += [value for own in containers for value in own.values() if isinstance(value, dict | list | set)]
     saved = [(own, dict(own) if isinstance(own, dict) else list(own)) for own in containers]
     values = [value for _, old in saved for value in (old.values() if isinstance(old, dict) else old)]
     handles = [(value, alias(value, value._node), value._grad) for value in values if isinstance(value, Tensor)]
-    try:
-        yield
-    finally:
+
+    def restore() -> None:
         for own, old in reversed(saved):  # attributes last, since registries write to them
             own.clear()
             (own.extend if isinstance(own, list) else own.update)(old)
         for tensor, old, gradient in handles:
             if tensor._storage is not old._storage:
                 alias(old, old._node, into=tensor)._grad = gradient
+
+    return restore
+
+
+@contextlib.contextmanager
+def rolled_back(holders: Iterable[Any]) -> Iterator[None]:
+    restore = restorer(holders)
+    try:
+        yield
+    finally:
+        restore()
+
+
+@contextlib.contextmanager
+def undone_on_failure(holders: Iterable[Any]) -> Iterator[None]:
+    restore = restorer(holders)
+    try:
+        yield
+    except BaseException:
+        restore()
+        raise

@@ -6,11 +6,12 @@ import copy
 import math
 import types
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from fluvial.core.state import forbid_replay
 from fluvial.core.tensor import Tensor
+from fluvial.nn.modules.rollback import undone_on_failure
 from fluvial.optim.optimizer import Group, Optimizer
 
 Rate: TypeAlias = Any  # a float, or a tensor of one element
@@ -84,7 +85,21 @@ class LRScheduler:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Resume from `state_dict`. The current rates are the optimizer's state: load that after making this."""
-        vars(self).update(state_dict)
+        with undone_on_failure(self._holders()):
+            vars(self).update({**state_dict, **self._load_parts(state_dict)})
+
+    def _parts(self) -> list[Any]:
+        """The schedulers and functions whose state is inside this one's."""
+        return []
+
+    def _load_parts(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
+        """Give them their state. Returns the attributes that hold them, which the state dict must not replace."""
+        return {}
+
+    def _holders(self) -> Iterator[Any]:
+        yield self
+        for part in self._parts():
+            yield from part._holders() if isinstance(part, LRScheduler) else [part] * hasattr(part, "__dict__")
 
     def _initial_step(self) -> None:
         self._step_count, self._is_initial = 0, True

@@ -26,12 +26,15 @@ class _Combined(LRScheduler):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_schedulers": [part.state_dict() for part in self._schedulers]}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def _parts(self) -> list[Any]:
+        return self._schedulers
+
+    def _load_parts(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
         saved, own = state_dict["_schedulers"], self._schedulers
         self._require(len(saved) == len(own), f"the state dict has {len(saved)} schedulers, not {len(own)}.")
         for part, state in zip(own, saved):
             part.load_state_dict(state)
-        super().load_state_dict({**state_dict, "_schedulers": own})
+        return {"_schedulers": own}
 
 
 class ChainedScheduler(_Combined):

@@ -128,10 +128,13 @@ class CyclicLR(_WithMomentum):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_scale_fn_custom": state_of(self._scale_fn_custom)}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def _parts(self) -> list[Any]:
+        return [self._scale_fn_custom]
+
+    def _load_parts(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
         if saved := state_dict["_scale_fn_custom"]:
             vars(self._scale_fn_custom).update(saved)
-        super().load_state_dict({**state_dict, "_scale_fn_custom": self._scale_fn_custom})
+        return {"_scale_fn_custom": self._scale_fn_custom}
 
 
 class OneCycleLR(_WithMomentum):

@@ -188,11 +188,14 @@ class _ByFunctions(LRScheduler):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"lr_lambdas": [state_of(function) for function in self.lr_lambdas]}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def _parts(self) -> list[Any]:
+        return self.lr_lambdas
+
+    def _load_parts(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
         for function, saved in zip(self.lr_lambdas, state_dict["lr_lambdas"]):
             if saved:
                 vars(function).update(saved)
-        super().load_state_dict({**state_dict, "lr_lambdas": self.lr_lambdas})
+        return {"lr_lambdas": self.lr_lambdas}
 
 
 class LambdaLR(_ByFunctions):
