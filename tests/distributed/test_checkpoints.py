@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 import fluvial as flow
-from fluvial.serialization import files
+from fluvial.serialization import drafts
 from tests.distributed.launching import ROOT, launch
 
 
@@ -31,7 +31,7 @@ def train(folder, steps, dies=False):
         parts["optimizer"].zero_grad()
         losses.append(loss.mean().item())
     if dies and flow.env.get_rank() == 1:
-        files._flush = lambda path: os.kill(os.getpid(), signal.SIGKILL)
+        drafts.flush = lambda path: os.kill(os.getpid(), signal.SIGKILL)
     state = {name: part.state_dict() for name, part in parts.items()}
     flow.parallel.save(state | {"random": flow.get_rng_state(), "losses": losses}, folder)
     return losses

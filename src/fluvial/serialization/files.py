@@ -1,4 +1,4 @@
-"""Files that are written whole or not at all, and safetensors files as arrays and metadata."""
+"""A checkpoint's path or stream, the errors that name it, and safetensors files as arrays and metadata."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import io
 import json
 import os
-import uuid
+import re
 from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeAlias
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from fluvial.backends.allocator import allocate
 from fluvial.ir import dtypes
+from fluvial.serialization import drafts
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
@@ -49,59 +50,28 @@ def too_new(file: File, version: str, known: int) -> Exception:
 def write(file: Any, arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
     import safetensors.numpy
 
-    if not _is_replaceable(file):
+    if not _is_path(file, "write") or drafts.is_special(file):
         return write_with(file, lambda stream: stream.write(safetensors.numpy.save(arrays, metadata)))
-    with _replacing(os.path.realpath(file)) as draft:
+    _check_folder_of(file)
+    with drafts.replacing(file) as draft:
         try:
             safetensors.numpy.save_file(arrays, draft, metadata)  # which needs no second copy in memory
         except safetensors.SafetensorError as fault:
+            if code := re.search(r"os error (\d+)", str(fault)):
+                raise OSError(int(code[1]), os.strerror(int(code[1]))) from None
             raise OSError(f"save: cannot write {name_of(file)}: {fault}") from None
 
 
 def write_with(file: Any, writer: Callable[[IO[bytes]], object]) -> None:
-    with contextlib.ExitStack() as stack:
-        if _is_replaceable(file):
-            file = stack.enter_context(_replacing(os.path.realpath(file)))
-        writer(stack.enter_context(open(file, "wb")) if _is_path(file, "write") else file)
+    if _is_path(file, "write"):
+        _check_folder_of(file)
+    with drafts.writing(file) if _is_path(file, "write") else contextlib.nullcontext(file) as stream:
+        writer(stream)
 
 
-def _is_replaceable(file: Any) -> bool:
-    """A pipe or a device is not."""
-    return _is_path(file, "write") and (os.path.isfile(file) or not os.path.exists(file))
-
-
-@contextlib.contextmanager
-def _replacing(path: str) -> Iterator[str]:
-    """A new file that takes `path`'s place, with its permissions, once it is whole and on the disk."""
-    folder = os.path.dirname(path)
-    if not os.path.isdir(folder):
+def _check_folder_of(path: str | os.PathLike[str]) -> None:
+    if not drafts.is_special(path) and not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
         raise RuntimeError(f"save: the folder {folder!r} does not exist. Create it first.")
-    draft = os.path.join(folder, f".{uuid.uuid4().hex}.tmp")
-    try:
-        with open(draft, "xb"):
-            mode = os.stat(path if os.path.exists(path) else draft).st_mode
-        yield draft
-        _flush(draft)
-        os.chmod(draft, mode & 0o777)
-        os.replace(draft, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.remove(draft)
-        raise
-    flush_folder(folder)
-
-
-def flush_folder(folder: str) -> None:
-    with contextlib.suppress(OSError):  # some file systems cannot flush a folder
-        _flush(folder)
-
-
-def _flush(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextlib.contextmanager

@@ -5,13 +5,20 @@ The data's order and all random numbers follow from the seed and the step, so ne
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
+import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import fluvial as flow
+from fluvial.nn.modules.loading import fault_in
+from fluvial.nn.modules.rollback import undone_on_failure
+from fluvial.serialization import drafts, files
+from fluvial.serialization.sharded.index import INDEX, path_inside
 from fluvial.trainer.config import check_known
 from fluvial.trainer.hooks import Hook
 
@@ -20,10 +27,21 @@ if TYPE_CHECKING:
 
 _VERSION = 1
 _POINTER = "last_checkpoint"  # it names a folder only once that is whole
+_PERIODIC = re.compile(r"step_([0-9]{7,})")
+_LONGEST_NAME = 255
+_KINDS: dict[str, Any] = {
+    "model": dict, "optimizer": dict, "scaler": dict, "step": int, "best": int | float | None, "settings": dict,
+}  # fmt: skip
 
 
 def latest(output: Path) -> Path | None:
-    return output / (output / _POINTER).read_text().strip() if (output / _POINTER).exists() else None
+    if not os.path.lexists(pointer := output / _POINTER):
+        return None
+    with open(path_inside(str(output), _POINTER), "rb") as file:
+        name = os.fsdecode(file.read(_LONGEST_NAME).strip())
+    if name not in os.listdir(output) or not (output / name).is_dir():
+        raise ValueError(f"{pointer} names {name!r}, which is no folder beside it. Write a checkpoint's name into it.")
+    return Path(path_inside(str(output), os.path.join(name, INDEX))).parent
 
 
 class Checkpointer(Hook):
@@ -34,10 +52,8 @@ class Checkpointer(Hook):
         config, scores = trainer.config, {x.removeprefix("eval/") for x in trainer.metrics if x.startswith("eval/")}
         is_misnamed = bool(scores) and config.evaluation.metric not in scores
         if scores and not is_misnamed:
-            score, sign = (
-                trainer.metrics[f"eval/{config.evaluation.metric}"],
-                1 - 2 * (config.evaluation.best_is == "min"),
-            )
+            score = trainer.metrics[f"eval/{config.evaluation.metric}"]
+            sign = -1 if config.evaluation.best_is == "min" else 1
             if math.isfinite(score) and (self.best is None or sign * score > sign * self.best):
                 self.best = score
                 self._save(trainer, "best")
@@ -45,49 +61,71 @@ class Checkpointer(Hook):
             name = "final" if trainer.step == config.steps else f"step_{trainer.step:07d}"
             self._save(trainer, name)
             if flow.env.get_rank() == 0:
-                _point_to(trainer.output, name)
-                older = [
-                    folder
-                    for folder in sorted(trainer.output.glob("step_" + "[0-9]" * 7))
-                    if int(folder.name[5:]) <= trainer.step
-                ]
-                for folder in older[: -config.checkpoints.keep]:
-                    shutil.rmtree(folder)
+                with drafts.writing(trainer.output / _POINTER) as pointer:
+                    pointer.write(f"{name}\n".encode())
+                _prune(trainer.output, trainer.step, config.checkpoints.keep)
         if is_misnamed:  # only now, so that the run can be resumed with the right name
             check_known(config.evaluation.metric, scores, kind="`evaluation.metric`")
 
     def _save(self, trainer: Trainer, name: str) -> None:
-        state = {key: part.state_dict() for key, part in _parts(trainer).items()}
+        state = {key: getattr(trainer, key).state_dict() for key in ("model", "optimizer", "scaler")}
         state |= {"version": _VERSION, "step": trainer.step, "best": self.best, "settings": _settings(trainer)}
         flow.parallel.save(state, trainer.output / name)
 
     def restore(self, trainer: Trainer, folder: Path) -> None:
-        """The optimizer's options stay those of the config."""
-        parts = _parts(trainer)
-        state = flow.parallel.load(folder, like={key: parts[key] for key in ("model", "optimizer")})
-        if state.get("version") != _VERSION:
-            raise ValueError(
-                f"{folder} has the trainer's format {state.get('version')}, not {_VERSION}. Upgrade fluvial."
-            )
-        options = [dict(group) for group in trainer.optimizer.param_groups]
-        now = _settings(trainer)
-        then = state.get("settings", now)
-        try:
+        """The optimizer's options stay those of the config. A failure changes nothing."""
+        state = flow.parallel.load(folder, like={"model": trainer.model, "optimizer": trainer.optimizer})
+        _check_format(state, folder)
+        then, now = state["settings"], _settings(trainer)
+        with _refusing_misfits(folder), undone_on_failure([trainer.optimizer, trainer.scaler]):
             if then["optimizer"] != now["optimizer"]:
                 raise ValueError(f"it was trained by {then['optimizer']}, not {now['optimizer']}.")
-            for key, part in parts.items():
-                if state[key]:  # a scaler that was off has no state
-                    part.load_state_dict(state[key])
+            for key, own in trainer.model.state_dict().items():  # first, as the clearest sign of another model
+                if isinstance(own, flow.Tensor) and (fault := fault_in(key, state["model"].get(key, own), own, False)):
+                    raise ValueError(fault)
             if then["groups"] != now["groups"]:
-                raise ValueError("its optimizer grouped the parameters in another way.")
-        except (RuntimeError, ValueError) as fault:
-            reason = " ".join(" ".join(str(fault).splitlines()[:2]).split())
-            raise ValueError(
-                f"{folder} does not fit this config: {reason} Go back to its settings, or set another `output`."
-            ) from None
+                raise ValueError("it has other parameters, or its optimizer grouped them in another way.")
+            best = state["best"] if then["best_by"] == now["best_by"] else None
+            options = [dict(group) for group in trainer.optimizer.param_groups]
+            trainer.optimizer.load_state_dict(state["optimizer"])
+            if state["scaler"]:  # one that was off has no state
+                trainer.scaler.load_state_dict(state["scaler"])
+            trainer.model.load_state_dict(state["model"])  # last, since it writes in place
         for group, own in zip(trainer.optimizer.param_groups, options):
             group.update(own)
-        trainer.step, self.best = state["step"], state["best"] if then["best_by"] == now["best_by"] else None
+        trainer.step, self.best = state["step"], best
+
+
+def _check_format(state: Any, folder: Path) -> None:
+    if not isinstance(state, dict) or type(state.get("version")) is not int:
+        raise files.damaged(folder, "the trainer did not write it")
+    if state["version"] > _VERSION:
+        raise files.too_new(folder, state["version"], _VERSION)
+    wrong = [key for key, kind in _KINDS.items() if key not in state or not isinstance(state[key], kind)]
+    if wrong or state["step"] < 0:
+        raise files.damaged(folder, f"it has no valid {(wrong or ['step'])[0]!r}")
+
+
+@contextlib.contextmanager
+def _refusing_misfits(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except files.SIGNS_OF_BAD_STRUCTURE as fault:
+        reason = " ".join(" ".join(str(fault).splitlines()[:2]).split())
+        raise ValueError(
+            f"{folder} does not fit this config: {reason} Go back to its settings, or set another `output`."
+        ) from None
+
+
+def _prune(output: Path, step: int, keep: int) -> None:
+    """Folders that a kill has left without an index go too, and do not count among those kept."""
+    numbered = [(int(found[1]), path) for path in output.iterdir() if (found := _PERIODIC.fullmatch(path.name))]
+    older = [path for number, path in sorted(numbered) if number <= step and path.is_dir() and not path.is_symlink()]
+    kept = [folder for folder in older if (folder / INDEX).exists()][-keep:]
+    for folder in older:
+        if folder not in kept:
+            (folder / INDEX).unlink(missing_ok=True)
+            shutil.rmtree(folder)
 
 
 def _settings(trainer: Trainer) -> dict[str, Any]:
@@ -98,14 +136,3 @@ def _settings(trainer: Trainer) -> dict[str, Any]:
         "groups": [[names.get(x) for x in group["params"]] for group in trainer.optimizer.param_groups],
         "best_by": [config.evaluation.best_is, config.evaluation.metric],
     }
-
-
-def _parts(trainer: Trainer) -> dict[str, Any]:
-    return {"model": trainer.model, "optimizer": trainer.optimizer, "scaler": trainer.scaler}
-
-
-def _point_to(output: Path, name: str) -> None:
-    with (draft := output / f"{_POINTER}.part").open("w") as file:
-        print(name, file=file, flush=True)
-        os.fsync(file.fileno())
-    os.replace(draft, output / _POINTER)

@@ -24,8 +24,8 @@ def run(options: argparse.Namespace) -> int:
     """Returns the exit status. A fault in the settings or the files is one line, and any other a traceback."""
     try:
         trainer = Trainer(load_config(options.config, options.overrides))
-        if (options.resume or options.eval_only) and not trainer.resume() and flow.env.get_rank() == 0:
-            print(f"{trainer.output} has no checkpoint, so the model is a new one.", file=sys.stderr)
+        if options.resume or options.eval_only:
+            _resume(trainer)
         if not options.eval_only:
             trainer.check_ready()
         elif not len(trainer.task.eval_set):
@@ -42,6 +42,14 @@ def run(options: argparse.Namespace) -> int:
     except FileExistsError as fault:
         return _refuse(fault)
     return 0
+
+
+def _resume(trainer: Trainer) -> None:
+    try:
+        if not trainer.resume() and flow.env.get_rank() == 0:
+            print(f"{trainer.output} has no checkpoint, so the model is a new one.", file=sys.stderr)
+    except RuntimeError as fault:  # a damaged checkpoint, or a newer one
+        raise ValueError(fault) from None
 
 
 def _refuse(fault: Exception) -> int:

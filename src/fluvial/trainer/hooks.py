@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-import os
 import time
 from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from fluvial.core.optional import require
+from fluvial.serialization import drafts
 
 if TYPE_CHECKING:
     from fluvial.trainer.loop import Trainer
@@ -51,11 +51,11 @@ class Logger(Hook):
         """A run that is resumed drops what was logged after its checkpoint."""
         self.path = trainer.output / "metrics.json"
         kept = []
-        for line in self.path.read_text().splitlines() if self.path.exists() else ():
-            with contextlib.suppress(ValueError):  # a kill may have cut the last one
-                kept += [f"{line}\n"] * (json.loads(line)["step"] <= trainer.step)
-        (draft := self.path.with_suffix(".part")).write_text("".join(kept))
-        os.replace(draft, self.path)
+        for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
+            with contextlib.suppress(LookupError, RecursionError, TypeError, ValueError):  # a kill may have cut one
+                kept += [line + b"\n"] * (json.loads(line)["step"] <= trainer.step)
+        with drafts.writing(self.path) as log:
+            log.writelines(kept)
         self.board = require("tensorboardX").SummaryWriter(
             str(trainer.output / "tensorboard"), purge_step=trainer.step + 1
         )

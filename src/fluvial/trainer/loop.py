@@ -15,6 +15,7 @@ from fluvial import Tensor, optim
 from fluvial.amp.casting import autocast_everywhere
 from fluvial.extras import optim as extra_optim
 from fluvial.parallel import ParallelPlan
+from fluvial.serialization.drafts import make_folders
 from fluvial.trainer import checkpoints
 from fluvial.trainer.batches import Purpose, reseed, steps_from
 from fluvial.trainer.config import Config, check, check_known
@@ -71,7 +72,7 @@ class Trainer:
     def train(self) -> None:
         """Take the steps that remain."""
         self.check_ready()
-        self.output.mkdir(parents=True, exist_ok=True)
+        make_folders(self.output)
         with contextlib.ExitStack() as ending:
             for hook in self.hooks:
                 hook.before_train(self)

@@ -13,8 +13,9 @@ import numpy as np
 
 from fluvial.extras.data import checks
 from fluvial.extras.data.exchange import array_of
-from fluvial.extras.data.records import Writer
+from fluvial.extras.data.writers import Writer
 from fluvial.ir import dtypes
+from fluvial.serialization import drafts
 
 _MAGIC, _HEADER = b"MMIDIDX\0\0", struct.Struct("<9sQBQQ")
 _TYPE_AT, _COUNTS_AT = 17, 18
@@ -82,7 +83,7 @@ class Corpus:
 
 
 class GPTIndexedBinDataWriter(Writer):
-    """Writes documents of tokens, stored as `dtype`. The index is written on `close`, but not after an exception.
+    """Writes documents of tokens, stored as `dtype`. Both files appear on `close`, but not after an exception.
 
     >>> folder = getfixture("tmp_path")
     >>> with GPTIndexedBinDataWriter(folder / "text", flow.uint8) as writer:
@@ -95,8 +96,6 @@ class GPTIndexedBinDataWriter(Writer):
         codes = {dtypes.of_numpy(kind): code for code, kind in _TYPES.items()}
         self._code = codes[checks.one_of("GPTIndexedBinDataWriter", "dtype", dtype, *codes)]
         self._index_path, self._lengths = os.path.abspath(data_file_prefix) + ".idx", array.array("i")
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(self._index_path)
         super().__init__(os.fspath(data_file_prefix) + ".bin")
 
     def write(self, document: Any) -> None:
@@ -111,20 +110,20 @@ class GPTIndexedBinDataWriter(Writer):
                 f"GPTIndexedBinDataWriter.write: {dtype} cannot hold these tokens, from {tokens.min()} to"
                 f" {tokens.max()}. Use a wider dtype."
             )
-        self._file.write(stored.tobytes())
+        self._append(stored.tobytes())
         self._lengths.append(tokens.size)
 
-    def close(self) -> None:
-        if self._file.closed:
-            return
-        self._file.close()
+    def _publish(self) -> None:
         lengths, count = np.array(self._lengths, "<i4"), len(self._lengths)
         offsets = (np.cumsum(lengths, dtype="<i8") - lengths) * _TYPES[self._code].itemsize
-        with open(self._index_path, "wb") as index:
-            index.write(_HEADER.pack(_MAGIC, 1, self._code, count, count + 1))
-            index.writelines(part.tobytes() for part in (lengths, offsets, np.arange(count + 1, dtype="<i8")))
-
-    def __exit__(self, kind: object, *details: object) -> None:
-        if kind is not None:
-            self._file.close()
-        self.close()
+        with drafts.replacing(self._index_path) as draft:
+            with open(draft, "wb") as index:
+                index.write(_HEADER.pack(_MAGIC, 1, self._code, count, count + 1))
+                index.writelines(part.tobytes() for part in (lengths, offsets, np.arange(count + 1, dtype="<i8")))
+            for path in draft, self._draft.path:  # a full disk may show only now
+                drafts.flush(path)
+            # Two files cannot be replaced at once, and the old index would misread the new tokens.
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(old := os.path.realpath(self._index_path))
+                drafts.flush_folder(os.path.dirname(old))
+            super()._publish()

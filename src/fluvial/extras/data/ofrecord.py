@@ -16,7 +16,8 @@ from fluvial.core.tensor import Tensor
 from fluvial.extras.data import checks
 from fluvial.extras.data.buffers import TensorBuffer, dense_like, origin, ragged_like
 from fluvial.extras.data.exchange import array_of
-from fluvial.extras.data.records import Format, RecordReader, Shuffling, Writer, parsed, read_exactly
+from fluvial.extras.data.records import Format, RecordReader, Shuffling, parsed, read_exactly
+from fluvial.extras.data.writers import Writer
 from fluvial.ir import dtypes
 
 # In the order of their field numbers.
@@ -93,7 +94,7 @@ class OFRecordWriter(Writer):
             stored.SetInParent()  # an empty list has a type too
             stored.value.extend(values)
         payload = record.SerializeToString(deterministic=True)
-        self._file.write(len(payload).to_bytes(_LENGTH_BYTES, "little") + payload)
+        self._append(len(payload).to_bytes(_LENGTH_BYTES, "little") + payload)
 
 
 def _as_list(name: str, value: Any) -> tuple[str, list[Any]]:

@@ -15,7 +15,8 @@ from fluvial.extras.data import checks
 from fluvial.extras.data.buffers import TensorBuffer, dense_like, origin
 from fluvial.extras.data.exchange import array_of
 from fluvial.extras.data.onerec_format import TYPES, end_of, framed, parse, payload_at, serialize
-from fluvial.extras.data.records import Format, RecordReader, Shuffling, Writer, parsed
+from fluvial.extras.data.records import Format, RecordReader, Shuffling, parsed
+from fluvial.extras.data.writers import Writer
 from fluvial.ir import dtypes
 
 
@@ -37,7 +38,7 @@ class OneRecWriter(Writer):
         for name, array in arrays.items():
             if array.dtype not in TYPES.values():
                 raise TypeError(f"{caller}: {name!r} is {array.dtype}. Use signed integers, float32 or float64.")
-        self._file.write(framed(serialize(arrays)))
+        self._append(framed(serialize(arrays)))
 
 
 class OneRecReader(RecordReader):

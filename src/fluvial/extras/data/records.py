@@ -1,4 +1,4 @@
-"""Files that are runs of records, as OFRecord's and OneRec's are: walking, shuffling and writing them."""
+"""Files that are runs of records, as OFRecord's and OneRec's are: walking and shuffling them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import stat
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -193,21 +193,3 @@ class RecordReader(Reader):
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
         super().set_extra_state(state)
         self._bookmark = self._bookmark_in(state)
-
-
-class Writer:
-    """Makes a new file at `path`. `close` it, or use it in a `with` block."""
-
-    def __init__(self, path: checks.Path) -> None:
-        if os.path.isfile(path):
-            os.remove(os.path.realpath(path))  # cutting it short would crash a process that has it mapped
-        self._file = open(os.fspath(path), "wb")  # noqa: SIM115
-
-    def close(self) -> None:
-        self._file.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, *details: object) -> None:
-        self.close()

@@ -6,7 +6,6 @@ import hashlib
 import os
 import re
 import shutil
-import tempfile
 import urllib.request
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from tqdm import tqdm
 
 import fluvial as flow
 from fluvial.mock.registry import add, refuse
+from fluvial.serialization import drafts
 
 HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")
 _chosen_folder: list[str] = []
@@ -35,17 +35,15 @@ def set_dir(d: str | os.PathLike[str]) -> None:
 
 
 def download_url_to_file(url: str, dst: str, hash_prefix: str | None = None, progress: bool = True) -> None:
-    with tempfile.TemporaryDirectory(dir=Path(dst).absolute().parent) as scratch:
-        with urllib.request.urlopen(url, timeout=60) as source, open(partial := Path(scratch, "file"), "w+b") as file:
-            size = int(source.headers.get("Content-Length", 0)) or None
-            with tqdm.wrapattr(source, "read", size, disable=None if progress else True) as counted:
-                shutil.copyfileobj(counted, file)
-            if size not in (None, file.tell()):
-                raise OSError(f"download_url_to_file: {url} ended after {file.tell()} of {size} bytes.")
-            file.seek(0)
-            if hash_prefix and not (digest := hashlib.file_digest(file, "sha256").hexdigest()).startswith(hash_prefix):
-                raise RuntimeError(f"download_url_to_file: the hash of {url} is {digest}, not {hash_prefix}...")
-        os.replace(partial, dst)
+    with drafts.replacing(dst) as draft, urllib.request.urlopen(url, timeout=60) as source, open(draft, "w+b") as file:
+        size = int(source.headers.get("Content-Length", 0)) or None
+        with tqdm.wrapattr(source, "read", size, disable=None if progress else True) as counted:
+            shutil.copyfileobj(counted, file)
+        if size not in (None, file.tell()):
+            raise OSError(f"download_url_to_file: {url} ended after {file.tell()} of {size} bytes.")
+        file.seek(0)
+        if hash_prefix and not (digest := hashlib.file_digest(file, "sha256").hexdigest()).startswith(hash_prefix):
+            raise RuntimeError(f"download_url_to_file: the hash of {url} is {digest}, not {hash_prefix}...")
 
 
 def load_state_dict_from_url(
@@ -59,7 +57,7 @@ def load_state_dict_from_url(
 ) -> Any:
     path = Path(model_dir or Path(get_dir(), "checkpoints"), file_name or os.path.basename(urlparse(url).path))
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
+        drafts.make_folders(path.parent)
         found = HASH_REGEX.search(path.name) if check_hash else None
         download_url_to_file(url, str(path), found and found[1], progress)
     return flow.load(path, map_location, weights_only=weights_only)

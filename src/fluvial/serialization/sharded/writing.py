@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import shutil
@@ -21,7 +22,7 @@ from fluvial.distributed.layout import layout_of
 from fluvial.distributed.relayout import in_layout
 from fluvial.distributed.sbp import broadcast, partial_sum
 from fluvial.distributed.unison import on_rank, together
-from fluvial.serialization import files
+from fluvial.serialization import drafts, files
 from fluvial.serialization.sharded.index import (
     INDEX,
     SHARDS,
@@ -86,8 +87,8 @@ def _write_shard(path: str, tensors: dict[str, Tensor]) -> list[tuple[str, Block
 
 
 def _begin(folder: str) -> str:
-    os.makedirs(os.path.join(folder, shards := f"shards-{uuid.uuid4().hex}"))
-    files.flush_folder(folder)
+    _remove_unused_shards(folder)  # first, since what killed saves have left may fill the disk
+    drafts.make_folders(os.path.join(folder, shards := f"shards-{uuid.uuid4().hex}"))
     return shards
 
 
@@ -98,19 +99,18 @@ def _commit(folder: str, index: Index, written: list[list[tuple[str, Block]]]) -
     if os.path.islink(path := os.path.join(folder, INDEX)):
         raise RuntimeError(f"save: {path!r} is a link, which `load` would not follow. Remove it.")
     write_index(folder, index)
-    for name in os.listdir(folder):  # those of the last checkpoint, and of saves that were killed
-        if SHARDS.fullmatch(name) and name != index.shards:
+    _remove_shards_but(index.shards, folder)
+
+
+def _remove_unused_shards(folder: str) -> None:
+    with contextlib.suppress(OSError, RuntimeError):  # an index that cannot be read may need any of them
+        _remove_shards_but(read_index(folder).shards if INDEX in os.listdir(folder) else None, folder)
+
+
+def _remove_shards_but(kept: str | None, folder: str) -> None:
+    for name in os.listdir(folder):
+        if SHARDS.fullmatch(name) and name != kept:
             shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
-
-
-def _discard(folder: str, shards: str) -> None:
-    """Unless the failure came after the index had been replaced."""
-    try:
-        is_current = read_index(folder).shards == shards
-    except (OSError, RuntimeError) as fault:
-        is_current = not isinstance(fault, FileNotFoundError)  # in doubt, leave it to the next save
-    if not is_current:
-        shutil.rmtree(os.path.join(folder, shards), ignore_errors=True)
 
 
 def write(obj: Any, folder: Any) -> None:
@@ -139,5 +139,5 @@ def write(obj: Any, folder: Any) -> None:
         on_rank(0, "sharded save", lambda: _commit(folder, index, written))
     except Exception:
         if get_rank() == 0:
-            _discard(folder, index.shards)
+            _remove_unused_shards(folder)
         raise
