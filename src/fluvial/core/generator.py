@@ -92,6 +92,13 @@ class Generator:
             self._global = stream if stream.position == tuple(position) else GlobalStream(*position)
         return self
 
+    def __getstate__(self) -> tuple[Device, Tensor]:
+        return self.device, self.get_state()
+
+    def __setstate__(self, saved: tuple[Device, Tensor]) -> None:
+        Generator.__init__(self, saved[0])
+        self.set_state(saved[1])
+
     def _next_key(self) -> np.ndarray:
         """The seed and the number of a new draw."""
         with _lock:

@@ -55,9 +55,6 @@ class dtype:
     def __repr__(self) -> str:
         return f"{naming.library}.{self._name}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return named, (self._name,)
-
 
 BY_NAME: dict[str, dtype] = {}
 

@@ -1,4 +1,4 @@
-"""`copy.deepcopy` and `pickle` for tensors. Tensors that share memory give copies that share theirs."""
+"""`copy.deepcopy` and `pickle`. Tensors that share memory give copies that share theirs, and pickles outlast moves."""
 
 from __future__ import annotations
 
@@ -7,57 +7,48 @@ import copyreg
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
-from fluvial.backends.allocator import allocate
 from fluvial.backends.cuda.failures import on_host
-from fluvial.backends.cuda.memory import DeviceMemory, uploaded
+from fluvial.backends.cuda.memory import DeviceMemory
 from fluvial.core.device import device as Device
-from fluvial.core.device import usable
 from fluvial.core.dispatch import refresh
+from fluvial.core.generator import Generator
 from fluvial.core.host import computed
-from fluvial.core.meta import meta_of
+from fluvial.core.meta import Size
 from fluvial.core.state import state
 from fluvial.core.storage import BorrowedStorage, PinnedStorage, SharedStorage, Storage
 from fluvial.core.tensor import Tensor, alias, handle, method
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.nn.modules.module import Module
 from fluvial.nn.parameter import Parameter
+from fluvial.ops import UntypedStorage
+from fluvial.optim import Optimizer
+from fluvial.optim.lr_scheduler import LRScheduler
+from fluvial.serialization import pickled
+from fluvial.serialization.paths import stable_path
 
 _TAPE_ATTRIBUTES = "_grad", "_rewrites", "_retaining", "_idle_leaf"
 
 
-# Pickles name the next two functions, so they keep their names and their arguments.
-def rebuild_storage(memory: np.ndarray | None, on_gpu: bool = False) -> Storage:
-    if memory is None:
-        return Storage(None)
-    if on_gpu:
-        usable("cuda")
-        return Storage(uploaded(memory))
-    own = allocate(memory.size)
-    own[:] = memory
-    return Storage(own)
-
-
-def rebuild_tensor(
-    cls: type[Tensor],
-    storage: Storage,
-    offset: int,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    dtype: DType,
-    device: Device,
-    requires_grad: bool,
-) -> Tensor:
-    return leaf_of(cls, handle(meta_of(shape, dtype, usable(device), strides), storage, offset), requires_grad)
+def by_stable_path(obj: Any, protocol: Any) -> Any:
+    """What `pickle` would do for `obj`, but for how it names the class."""
+    maker, arguments, *rest = usual = object.__reduce_ex__(obj, max(protocol, 2))
+    if maker is copyreg.__newobj__ and (path := stable_path(arguments[0])):  # type: ignore[attr-defined]
+        return pickled.blank, (path, *arguments[1:]), *rest
+    if path := stable_path(maker):
+        return pickled.call, (path, *arguments), *rest
+    return usual
 
 
 def _reduced(storage: Storage) -> tuple[Any, ...]:
     memory = storage.memory
-    return rebuild_storage, (on_host(memory), True) if type(memory) is DeviceMemory else (memory,)
+    return pickled.storage, (on_host(memory), True) if type(memory) is DeviceMemory else (memory,)
 
 
 for _kind in Storage, BorrowedStorage, PinnedStorage, SharedStorage:
     copyreg.pickle(_kind, _reduced)
+for _base in Device, Generator, LRScheduler, Module, Optimizer, Size, UntypedStorage:
+    _base.__reduce_ex__ = by_stable_path  # type: ignore[assignment,method-assign]
+copyreg.pickle(DType, lambda dtype: (pickled.find, (f"fluvial:{dtype._name}",)))
 
 
 def leaf_of(cls: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
@@ -79,8 +70,9 @@ def __reduce_ex__(tensor: Tensor, protocol: Any) -> tuple[Any, ...]:
         raise TypeError("a global tensor cannot be pickled. Pickle `tensor.numpy()` or `tensor.to_local()` instead.")
     plain = tensor if tensor.is_meta else computed(tensor)
     meta = plain._meta
-    view = plain._storage, plain._offset, meta.shape, meta.strides, meta.dtype, meta.device
-    return rebuild_tensor, (type(tensor), *view, tensor.requires_grad), attributes_of(tensor) or None
+    view = plain._storage, plain._offset, tuple(meta.shape), meta.strides, meta.dtype, meta.device
+    kind = stable_path(type(tensor)) or type(tensor)
+    return pickled.tensor, (kind, *view, tensor.requires_grad), attributes_of(tensor) or None
 
 
 @method
@@ -90,7 +82,7 @@ def __deepcopy__(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     if tensor._level is None and state.recorder is None and not tensor.is_meta:
         storage = computed(tensor)._storage
         if storage not in memo:
-            memo[storage] = Storage(storage.memory.copy()) if tensor.is_cuda else rebuild_storage(storage.memory)
+            memo[storage] = Storage(storage.memory.copy()) if tensor.is_cuda else pickled.storage(storage.memory)
         data = handle(tensor._meta, memo[storage], tensor._offset)
     else:
         data = tensor.detach().clone()

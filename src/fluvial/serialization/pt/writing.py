@@ -6,6 +6,7 @@ import io
 import pickle
 import struct
 import sys
+import types
 import zipfile
 from collections import OrderedDict
 from typing import IO, Any
@@ -19,15 +20,15 @@ from fluvial.core.meta import Size
 from fluvial.core.storage import Storage
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
-from fluvial.nn.parameter import Buffer, Parameter
+from fluvial.nn.parameter import Buffer, Parameter, is_lazy
 from fluvial.ops import TypedStorage, is_storage
-from fluvial.serialization.copying import attributes_of
+from fluvial.serialization.copying import attributes_of, by_stable_path
+from fluvial.serialization.paths import stable_path
 from fluvial.serialization.pt.reading import OLD_MAGIC
 from fluvial.serialization.structure import check_is_local
 
 _ALIGNMENT = 64  # of each record, so that a mapped file can be computed on
 _OLD_VERSION = 1001
-_PUBLIC = "fluvial", "fluvial.nn", "fluvial.nn.functional", "fluvial.optim", "fluvial.optim.lr_scheduler"
 
 
 class _Name:
@@ -84,7 +85,9 @@ class _Pickler(pickle._Pickler):
             return _Name("torch.Size"), (tuple(obj),)
         if isinstance(obj, Device):
             return _Name("torch.device"), (str(obj),)
-        if not isinstance(obj, Tensor):
+        if type(obj).__reduce_ex__ is by_stable_path:  # here the class itself is named, so that it can be allowed
+            return object.__reduce_ex__(obj, 2)
+        if not isinstance(obj, Tensor) or is_lazy(obj):
             return NotImplemented
         check_is_local(obj, "the object holds a tensor that")
         kind, attributes = type(obj), attributes_of(obj)
@@ -119,10 +122,8 @@ def _name_of(obj: Any) -> _Name | None:
         return _Name(f"torch.{obj._name}")
     if obj is Tensor or obj is Buffer:
         return _Name("torch.Tensor")
-    if callable(obj) and isinstance(name := getattr(obj, "__name__", None), str):
-        for module in _PUBLIC:
-            if vars(sys.modules.get(module, object)).get(name) is obj:
-                return _Name(f"{module}.{name}")
+    if isinstance(obj, type | types.FunctionType) and (path := stable_path(obj)):
+        return _Name(path.replace(":", "."))
     return None
 
 
