@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fluvial import Tensor, load
+from fluvial.core.optional import require
 
 
 def pretrained_file(model: str | os.PathLike[str], name: str) -> Path:
@@ -23,12 +24,9 @@ def pretrained_file(model: str | os.PathLike[str], name: str) -> Path:
         if not Path(model, name).is_file():
             raise FileNotFoundError(f"the folder {model} has no {name}.")
         return Path(model, name)
+    download = require("huggingface_hub").hf_hub_download
     try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise ImportError(f"{model} is not a folder, and downloads need fluvial's extra `pretrained`.") from None
-    try:
-        return Path(hf_hub_download(os.fspath(model), name))
+        return Path(download(os.fspath(model), name))
     except Exception as failure:
         reason = str(failure).partition("\n")[0]
         raise FileNotFoundError(f"{model} is not a folder, and the hub did not give its {name}: {reason}") from failure
@@ -39,7 +37,11 @@ def pretrained_settings(
 ) -> dict[str, Any]:
     """A model's `config.json`. `supported` has settings that change the arithmetic, with the values that we compute."""
     path = pretrained_file(model, "config.json")
-    settings: dict[str, Any] = json.loads(path.read_bytes())
+    try:
+        if not isinstance(settings := json.loads(path.read_bytes()), dict):
+            raise ValueError("it is not a JSON object")
+    except (RecursionError, ValueError) as fault:
+        raise ValueError(f"{caller}: {path} is damaged: {fault}. Fetch it again.") from None
     for key, values in supported.items():
         if settings.get(key, values[0]) not in values:
             raise ValueError(f"{caller}: {path} has {key}={settings[key]!r}, but only {values[0]!r} is supported.")

@@ -13,6 +13,7 @@ from fluvial.distributed.sbp import broadcast, partial_sum
 from fluvial.distributed.unison import together
 from fluvial.nn.parameter import is_lazy
 from fluvial.optim import Optimizer
+from fluvial.serialization.files import name_of
 from fluvial.serialization.sharded import writing
 from fluvial.serialization.sharded.reading import Reader, Unread
 
@@ -53,8 +54,12 @@ def load(folder: str | os.PathLike[str], like: Any = None) -> Any:
     def read() -> None:
         with Reader(folder) as reader:
             readers.append(reader)
-            for name, layout in _layouts(reader.outline(), like):
-                layouts.setdefault(name, layout)
+            outline = reader.outline()
+            try:
+                for name, layout in _layouts(outline, like):
+                    layouts.setdefault(name, layout)
+            except RuntimeError as fault:
+                raise RuntimeError(f"load: {name_of(folder)} does not fit `like`: {fault}") from None
 
             def make(name: str) -> Tensor:
                 layout = layouts.get(name)
@@ -106,16 +111,14 @@ def _layouts(saved: Any, like: Any, path: str = "like") -> Iterator[tuple[str, L
         if not is_lazy(like) and like.is_global:
             if not isinstance(saved, Unread) or saved.shape != like.shape:
                 found = list(saved.shape) if isinstance(saved, Unread) else f"a {type(saved).__name__}"
-                raise RuntimeError(
-                    f"load: size mismatch: {path} is {list(like.shape)}, but the checkpoint has {found}."
-                )
+                raise RuntimeError(f"size mismatch: {path} is {list(like.shape)}, but the checkpoint has {found}.")
             yield saved.name, Layout(like.placement, layout_of(like).sbp)
     else:
         stored, wanted = _children(saved), _children(like)
         # A misplaced `like` would quietly give every rank whole tensors.
         if wanted.keys().isdisjoint(stored) and (stored or path == "like") and _has_global_tensors(like):
             raise RuntimeError(
-                f"load: {path} has the keys {list(wanted)[:5]}, but the checkpoint has {list(stored)[:5]} there."
+                f"{path} has the keys {list(wanted)[:5]}, but the checkpoint has {list(stored)[:5]} there."
                 " Nest `like` as the saved state is."
             )
         for key in filter(wanted.__contains__, stored):

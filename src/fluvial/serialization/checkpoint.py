@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import os
@@ -10,15 +11,17 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
+from fluvial.backends.allocator import OutOfMemoryError
 from fluvial.backends.cuda.runtime import device_count
 from fluvial.core.device import device as Device
 from fluvial.core.tensor import Tensor
 from fluvial.distributed.placements import placement as Placement
 from fluvial.ops import UntypedStorage, empty, is_storage
 from fluvial.serialization import files, native, pt
+from fluvial.serialization.pt.reading import Placer
 from fluvial.serialization.pt.unpickling import Refusal
 from fluvial.serialization.structure import is_plain_data
 
@@ -30,8 +33,8 @@ _ONEFLOW_START = re.compile(rb"\x80.(\x95.{8})?\}(\x94|q\0)\((\x8c\x10|X\x10\0\0
 _START_BYTES = 40
 _NO_MMAP = "load: mmap=True is for PyTorch's files only. Leave it out."
 _SIGNS_OF_DAMAGE = (
-    *(ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError),
-    *(pickle.UnpicklingError, struct.error, zipfile.BadZipFile, zlib.error),
+    *files.SIGNS_OF_BAD_STRUCTURE,
+    *(EOFError, OSError, pickle.UnpicklingError, struct.error, zipfile.BadZipFile, zlib.error),
 )
 
 
@@ -132,8 +135,24 @@ def load(
         raise ValueError(f"load: mmap=True needs a path, but got {type(f).__name__}.")
     if unknown := pickle_load_args.keys() - {"encoding", "errors", "fix_imports"}:
         raise TypeError(f"load: got an unexpected keyword argument {unknown.pop()!r}.")
-    place = functools.partial(_placed, map_location)
+    with _naming(f), Device("cpu"):
+        return _read(
+            f, functools.partial(_placed, map_location), weights_only is not False, bool(mmap), pickle_load_args
+        )
 
+
+@contextlib.contextmanager
+def _naming(f: files.File) -> Iterator[None]:
+    """A refusal comes from deep inside a reader, which does not know the file's name."""
+    try:
+        yield
+    except (NotImplementedError, Refusal) as fault:
+        if (message := str(fault)).startswith("load: "):
+            fault.args = (f"load: cannot open {files.name_of(f)}: {message.removeprefix('load: ')}",)
+        raise
+
+
+def _read(f: files.File, place: Placer, is_careful: bool, mmap: bool, options: dict[str, Any]) -> Any:
     def place_tensor(tensor: Tensor, location: str = "cpu") -> Tensor:
         storage = place(tensor.untyped_storage(), location)
         return empty(0, dtype=tensor.dtype, device=storage.device).set_(storage, 0, tensor.shape)
@@ -147,28 +166,25 @@ def load(
         if INDEX not in (names := os.listdir(os.fsdecode(f))) and any(mark in names for mark in _ONEFLOW_MARKS):
             from fluvial.serialization.oneflow.reading import read_folder
 
-            with Device("cpu"):
-                return read_folder(os.fsdecode(f), place_tensor, weights_only is not False, pickle_load_args)
+            return read_folder(os.fsdecode(f), place_tensor, is_careful, options)
         with Reader(f) as reader:
             return reader.contents(lambda name: place_tensor(reader.tensor(name)))
-    with files.opened(f) as stream, Device("cpu"):
+    with files.opened(f) as stream:
         start = stream.read(_START_BYTES)
         stream.seek(-len(start), io.SEEK_CUR)
+        if mmap and (_ONEFLOW_START.match(start) or not pt.is_pt(start)):
+            raise NotImplementedError(_NO_MMAP)
         if _ONEFLOW_START.match(start):
             from fluvial.serialization.oneflow.reading import read_pickle
 
-            if mmap:
-                raise NotImplementedError(_NO_MMAP)
-            return read_pickle(stream, place_tensor, weights_only is not False, pickle_load_args)
+            return read_pickle(stream, place_tensor, is_careful, options)
         if not pt.is_pt(start):
-            if mmap:
-                raise NotImplementedError(_NO_MMAP)
             return native.read(stream, place_tensor)
         try:
-            return pt.read(stream, place, weights_only is not False, bool(mmap), pickle_load_args)
-        except (NotImplementedError, Refusal):
+            return pt.read(stream, place, is_careful, mmap, options)
+        except (NotImplementedError, OutOfMemoryError, Refusal):
             raise
         except _SIGNS_OF_DAMAGE as fault:
-            if weights_only is False and isinstance(fault, AttributeError):  # a class has moved, or changed
+            if not is_careful and isinstance(fault, AttributeError):  # a class has moved, or changed
                 raise
             raise files.damaged(f, f"{type(fault).__name__}: {fault}") from fault

@@ -141,5 +141,7 @@ def flush(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as fault:
+        raise OSError(fault.errno, fault.strerror, path) from None
     finally:
         os.close(descriptor)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -23,8 +24,8 @@ _DTYPES = {
     "I8": dtypes.int8, "I16": dtypes.int16, "I32": dtypes.int32, "I64": dtypes.int64, "F16": dtypes.float16,
     "BF16": dtypes.bfloat16, "F32": dtypes.float32, "F64": dtypes.float64, "C64": dtypes.complex64,
 }  # fmt: skip
-_LENGTH_BYTES = 8
-SIGNS_OF_BAD_STRUCTURE = AttributeError, LookupError, RuntimeError, TypeError, ValueError
+_LENGTH_BYTES, _MOST_DIMS, _MOST_ELEMENTS = 8, 64, 2**59
+SIGNS_OF_BAD_STRUCTURE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 
 
 def _is_path(file: File, method: str) -> bool:
@@ -34,17 +35,30 @@ def _is_path(file: File, method: str) -> bool:
 
 
 def name_of(file: File) -> str:
-    return repr(os.fspath(file) if isinstance(file, str | os.PathLike) else getattr(file, "name", file))
+    return repr(os.fsdecode(file) if isinstance(file, str | os.PathLike) else getattr(file, "name", file))
 
 
 def damaged(file: File, reason: str) -> Exception:
     return RuntimeError(f"load: {name_of(file)} is damaged, or is not a checkpoint ({reason}).")
 
 
-def too_new(file: File, version: str, known: int) -> Exception:
+def too_new(file: File, version: int, known: int) -> Exception:
     return RuntimeError(
         f"load: {name_of(file)} has format version {version}, but this fluvial reads up to {known}. Upgrade fluvial."
     )
+
+
+def check_version(file: File, version: str, known: int) -> None:
+    if re.fullmatch("[0-9]{1,9}", version) and int(version) > known:
+        raise too_new(file, int(version), known)
+
+
+def check_shape(shape: Any) -> None:
+    """Without elements a shape needs no bytes, so the file's size does not bound it."""
+    if len(shape) > _MOST_DIMS or not all(type(size) is int and size >= 0 for size in shape):
+        raise ValueError("a tensor has no valid shape")
+    if math.prod(filter(None, shape)) >= _MOST_ELEMENTS:
+        raise ValueError("a tensor's shape is too large")
 
 
 def write(file: Any, arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
@@ -88,7 +102,9 @@ def read(file: IO[bytes]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     content = file.read()
     try:
         entries = safetensors.deserialize(content)
-    except safetensors.SafetensorError as fault:
+        for _, entry in entries:
+            check_shape(entry["shape"])
+    except (ValueError, safetensors.SafetensorError) as fault:
         raise damaged(file, str(fault)) from None
     # The library has checked the header, but gives its metadata only for a path.
     header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")])
@@ -97,7 +113,7 @@ def read(file: IO[bytes]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     while entries:
         name, entry = entries.pop()
         if entry["dtype"] not in _DTYPES:
-            raise NotImplementedError(f"load: {name!r} in {name_of(file)} has the unsupported dtype {entry['dtype']}.")
+            raise NotImplementedError(f"load: {name!r} has the unsupported dtype {entry['dtype']}.")
         memory = allocate(len(entry["data"]))
         memory[:] = np.frombuffer(entry["data"], np.uint8)
         if entry["dtype"] == "BOOL":

@@ -62,8 +62,7 @@ def read(f: IO[bytes], place: Callable[[Tensor], Tensor]) -> Any:
     if "fluvial.sharded.version" in metadata:
         raise RuntimeError(f"load: {files.name_of(f)} is the index of a sharded checkpoint. Pass its folder.")
     version, structure = metadata.get("fluvial.version", ""), metadata.get("fluvial.structure", "")
-    if version.isdecimal() and int(version) > VERSION:
-        raise files.too_new(f, version, VERSION)
+    files.check_version(f, version, VERSION)
     if version != str(VERSION) or metadata.get("fluvial.crc32") != _checksum(structure, arrays):
         raise files.damaged(f, "its contents do not match their checksum")
     try:

@@ -11,6 +11,7 @@ from fluvial.serialization import pickled
 
 # They publish what is defined outside their own folders.
 _GATHERING = "fluvial.nn", "fluvial.nn.functional", "fluvial.sbp", "fluvial.linalg", "fluvial.special", "fluvial.fft"
+_RESULTS = "fluvial.return_types"
 
 
 def stable_path(obj: Any) -> str | None:
@@ -28,7 +29,8 @@ def _search(obj: Any, module: str, name: str) -> str | None:
     for namespace in (*itertools.accumulate(module.split("."), "{}.{}".format), *_GATHERING):
         if _public(f"{namespace}.{name}") is obj:
             return f"{namespace}:{name}"
-    return None
+    results = _public(_RESULTS)  # which go by the names of their ops
+    return next((f"{_RESULTS}:{op}" for op in results.__all__ if getattr(results, op) is obj), None)
 
 
 def _public(path: str) -> Any:

@@ -37,7 +37,6 @@ INTERNALS = {
     "WeightNorm": "fluvial.nn.utils.parametrizations:_WeightNorm",
     "WeightNormKeys": "fluvial.nn.utils.parametrizations:_RenameOldKeys",
     "parametrized": "fluvial.nn.utils.parametrize:_blank",
-    "ValuesAndIndices": "fluvial.ops.arrays.reductions:ValuesAndIndices",
 }
 
 

@@ -162,9 +162,8 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
         with _naming(source):
             _check_keys(conf.to_container(settings := read(given)), Config())
             merged = conf.merge(merged, settings)
-    with _naming(path):
-        config: Config = conf.to_object(merged)
-    check(config)
+    with _naming(f"{path} with the overrides" if overrides else path):
+        check(config := conf.to_object(merged))
     return config
 
 
@@ -176,3 +175,5 @@ def _naming(source: object) -> Iterator[None]:
         raise ValueError(f"in {source}, `{fault.full_key}`: {str(fault).splitlines()[0]}") from None
     except (require("yaml").YAMLError, AssertionError, ValueError) as fault:
         raise ValueError(f"in {source}, {fault}") from None
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError) as fault:  # PyYAML lets these out
+        raise ValueError(f"in {source}, a value is malformed or nested too deeply ({type(fault).__name__}).") from None

@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tqdm import tqdm
@@ -48,20 +49,23 @@ class Logger(Hook):
     """A progress bar, `metrics.json` and TensorBoard's files. It is for one rank."""
 
     def before_train(self, trainer: Trainer) -> None:
-        """A run that is resumed drops what was logged after its checkpoint."""
         self.path = trainer.output / "metrics.json"
-        kept = []
-        for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
-            with contextlib.suppress(LookupError, RecursionError, TypeError, ValueError):  # a kill may have cut one
-                kept += [line + b"\n"] * (json.loads(line)["step"] <= trainer.step)
-        with drafts.writing(self.path) as log:
-            log.writelines(kept)
+        self.drop_after(self.path, trainer.step)
         self.board = require("tensorboardX").SummaryWriter(
             str(trainer.output / "tensorboard"), purge_step=trainer.step + 1
         )
         self.progress = tqdm(
             desc="training", total=trainer.config.steps, initial=trainer.step, unit="step", disable=None
         )
+
+    @staticmethod
+    def drop_after(path: Path, step: int) -> None:
+        """A run that is resumed drops what was logged after its checkpoint, and a line that a kill has cut."""
+        with drafts.writing(path) as log:
+            for line in path.read_bytes().splitlines() if path.exists() else ():
+                with contextlib.suppress(LookupError, RecursionError, TypeError, ValueError):
+                    if json.loads(line)["step"] <= step:
+                        log.write(line + b"\n")
 
     def before_step(self, trainer: Trainer) -> None:
         self.start = time.perf_counter()

@@ -75,20 +75,13 @@ def _runs_users_code(module: Module) -> bool:
 def _back_up(root: Module, assign: bool, undo: contextlib.ExitStack) -> None:
     modules = list(root.modules())
     for tensor in {id(x): x for module in modules for x in module._persistent_tensors().values()}.values():
-        if is_lazy(tensor):
-            undo.callback(_make_lazy_again, tensor, type(tensor), dict(vars(tensor)))
-        elif not assign and not tensor.is_meta and not _is_expanded(tensor):
+        if not (assign or is_lazy(tensor) or tensor.is_meta or _is_expanded(tensor)):
             undo.callback(no_grad()(tensor.copy_), tensor.detach().clone())
     undo.callback(restorer(modules))
     for module in modules:
         if module._overrides("set_extra_state") and module._overrides("get_extra_state"):
             with contextlib.suppress(Exception):  # a module may have no state to give until it has loaded one
                 undo.callback(module.set_extra_state, copy.deepcopy(module.get_extra_state()))
-
-
-def _make_lazy_again(tensor: Tensor, kind: type[Tensor], attributes: dict[str, Any]) -> None:
-    tensor.__class__ = kind
-    vars(tensor).update(attributes)
 
 
 def _is_expanded(tensor: Tensor) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from fluvial.core.tensor import Tensor, alias
+from fluvial.nn.parameter import is_lazy
 
 
 def restorer(holders: Iterable[Any]) -> Callable[[], None]:
@@ -15,7 +16,9 @@ def restorer(holders: Iterable[Any]) -> Callable[[], None]:
     containers += [value for own in containers for value in own.values() if isinstance(value, dict | list | set)]
     saved = [(own, dict(own) if isinstance(own, dict) else list(own)) for own in containers]
     values = [value for _, old in saved for value in (old.values() if isinstance(old, dict) else old)]
-    handles = [(value, alias(value, value._node), value._grad) for value in values if isinstance(value, Tensor)]
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    handles = [(tensor, alias(tensor, tensor._node), tensor._grad) for tensor in tensors if not is_lazy(tensor)]
+    lazy = [(tensor, type(tensor), dict(vars(tensor))) for tensor in tensors if is_lazy(tensor)]
 
     def restore() -> None:
         for own, old in reversed(saved):  # attributes last, since registries write to them
@@ -24,6 +27,9 @@ def restorer(holders: Iterable[Any]) -> Callable[[], None]:
         for tensor, old, gradient in handles:
             if tensor._storage is not old._storage:
                 alias(old, old._node, into=tensor)._grad = gradient
+        for tensor, kind, attributes in lazy:
+            tensor.__class__ = kind
+            vars(tensor).update(attributes)
 
     return restore
 

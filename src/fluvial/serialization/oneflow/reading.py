@@ -20,7 +20,7 @@ from fluvial.serialization.pt.unpickling import Refusal
 
 Placer = Callable[[Tensor, str], Tensor]
 _VERSION = 1
-_SIGNS_OF_DAMAGE = *files.SIGNS_OF_BAD_STRUCTURE, ArithmeticError, EOFError, pickle.UnpicklingError, struct.error
+_SIGNS_OF_DAMAGE = *files.SIGNS_OF_BAD_STRUCTURE, EOFError, pickle.UnpicklingError, struct.error
 
 
 def _tensor(place: Placer, array: np.ndarray, location: str) -> Tensor:
@@ -44,13 +44,13 @@ def read_pickle(
         raise
     except _SIGNS_OF_DAMAGE as fault:
         raise files.damaged(stream, f"{type(fault).__name__} before offset {stream.tell()}: {fault}") from fault
-    raise files.too_new(stream, str(min(version, 2**63)), _VERSION)
+    raise files.too_new(stream, min(version, 2**63), _VERSION)
 
 
 def read_folder(path: str, place: Placer, is_careful: bool, options: dict[str, Any]) -> Any:
     folder, names = Folder(path), sorted(os.listdir(path))
     if "pickled_data" not in names and "snapshot_done" not in names:
-        raise NotImplementedError(f"load: {path!r} is an exported OneFlow graph. Save the `state_dict()` instead.")
+        raise NotImplementedError("load: it is an exported OneFlow graph. Save the `state_dict()` instead.")
     try:
         if "pickled_data" not in names:
             keys = [name for name in names if os.path.isdir(os.path.join(path, name))]

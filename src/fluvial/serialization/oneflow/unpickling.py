@@ -16,6 +16,7 @@ from fluvial.core.meta import Size
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
 from fluvial.nn.parameter import Parameter
+from fluvial.serialization.files import check_shape
 from fluvial.serialization.oneflow.folders import Folder, dtype_for
 from fluvial.serialization.pt.unpickling import Refusal, Unpickler
 from fluvial.serialization.pt.vetting import CarefulUnpickler
@@ -33,7 +34,7 @@ _NAMES: dict[str, Any] = {
     **{f"numpy.{core}.multiarray.scalar": _NEW_SCALAR for core in ("core", "_core")},
 }
 _BUILT_LATER = Tensor, Parameter, dtypes.dtype, np.dtype, _NEW_ARRAY
-_COPIES_PER_BYTE, _MOST_DIMS = 16, 64
+_COPIES_PER_BYTE = 16
 
 
 class _Bounded:
@@ -117,8 +118,7 @@ class TrustingUnpickler(Unpickler):
 
     def _array(self, shape: Any, dtype: Any, is_fortran: Any, content: Any) -> np.ndarray:
         self._spend(len(_typed(content, bytes, "an array's content")) + len(_typed(shape, tuple, "a shape")))
-        if len(shape) > _MOST_DIMS or not all(type(size) is int and 0 <= size < 2**63 for size in shape):
-            raise ValueError("an array has no valid shape")
+        check_shape(shape)
         if math.prod(shape) * _typed(dtype, np.dtype, "an array's type").itemsize != len(content):
             raise ValueError(f"{len(content)} bytes are not {dtype} of shape {list(shape)}")
         array = np.frombuffer(content, dtype).reshape(shape, order="F" if is_fortran is True else "C")

@@ -16,13 +16,14 @@ from fluvial.backends.allocator import allocate
 from fluvial.core.host import share_array
 from fluvial.ir import dtypes
 from fluvial.ops import TypedStorage, UntypedStorage
-from fluvial.serialization.pt.unpickling import Unpickler
+from fluvial.serialization.pt.unpickling import Unpickler, resolve_again
 from fluvial.serialization.pt.vetting import CarefulUnpickler
 
 # Takes a storage on the CPU and the device that it was saved from, and gives it where it should be.
 Placer = Callable[[UntypedStorage, str], UntypedStorage]
 _ZIP_START, OLD_MAGIC = b"PK\x03\x04", 0x1950A86A20F9469CFC6C
-_CHUNK, _BEST_DEFLATION = 1 << 24, 1032
+_CHUNK, _ENCRYPTED_OR_PATCHED = 1 << 24, 0x61
+_METHODS = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # with the best ratio that each can reach
 
 
 def is_pt(start: bytes) -> bool:
@@ -86,13 +87,17 @@ def _fill(memory: np.ndarray, stream: IO[bytes]) -> None:
 class _Archive(_Storages):
     def __init__(self, stream: IO[bytes], size: int, place: Placer, maps_file: bool) -> None:
         super().__init__(place)
-        self.archive = zipfile.ZipFile(stream)
+        try:
+            self.archive = zipfile.ZipFile(stream)
+        except NotImplementedError as fault:  # a version of zip that nothing writes
+            raise ValueError(fault) from None
         entries = self.archive.infolist()
         self.entries = {entry.filename.partition("/")[2]: entry for entry in entries}
         if "constants.pkl" in self.entries:
             raise NotImplementedError("load: the file is a TorchScript archive. Save the `state_dict()` instead.")
-        needed = sum(entry.file_size // (_BEST_DEFLATION if entry.compress_type else 1) for entry in entries)
-        if needed > size or {entry.compress_type for entry in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        if any(entry.compress_type not in _METHODS or entry.flag_bits & _ENCRYPTED_OR_PATCHED for entry in entries):
+            raise ValueError("a record is encrypted, or compressed by an unusual method")
+        if sum(max(entry.compress_size, entry.file_size // _METHODS[entry.compress_type]) for entry in entries) > size:
             raise ValueError("its records claim more bytes than it holds")
         self.mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY) if maps_file else None
         if not any(entry.CRC for entry in entries):  # PyTorch can be told to leave the checksums out
@@ -149,5 +154,6 @@ class _Sequel(_Storages):
             self.normalize(memory, dtype)
             if placed.device.type == "cuda":
                 placed.copy_(UntypedStorage._on(share_array(memory)))
+            resolve_again(placed)
         self.source.seek(content.tell() - len(content.getbuffer()), io.SEEK_CUR)  # another object may follow
         return obj

@@ -9,14 +9,18 @@ import importlib
 import pickle
 from collections.abc import Callable
 from typing import IO, Any
+from weakref import WeakKeyDictionary
 
 from fluvial.core.device import META
 from fluvial.core.device import device as Device
 from fluvial.core.meta import Size
+from fluvial.core.storage import Storage
 from fluvial.core.tensor import Tensor, alias
 from fluvial.ir import dtypes
 from fluvial.nn.parameter import Parameter
 from fluvial.ops import TypedStorage, UntypedStorage, empty, empty_strided
+
+_copies: WeakKeyDictionary[Storage, dict[tuple[dtypes.dtype, bool, bool], Tensor]] = WeakKeyDictionary()
 
 
 class Refusal(pickle.UnpicklingError):
@@ -27,6 +31,26 @@ def _check_sizes(*sequences: Any) -> None:
     """A file could put a huge expanded tensor in their place."""
     if not all(isinstance(sizes, tuple | list) and set(map(type, sizes)) <= {int} for sizes in sequences):
         raise TypeError("a tensor's sizes and strides must be integers")
+
+
+def _applied(storage: UntypedStorage, dtype: dtypes.dtype, conj: bool, neg: bool) -> Tensor:
+    values = empty(0, dtype=dtype, device=storage.device).set_(storage)
+    values = values.conj() if conj else values
+    return -values if neg else values
+
+
+def _resolved(storage: TypedStorage, conj: bool, neg: bool) -> TypedStorage:
+    """PyTorch conjugates and negates lazily. A storage is copied once for that, however many tensors view it."""
+    copies, key = _copies.setdefault(storage._flat._storage, {}), (storage.dtype, conj, neg)
+    if key not in copies:
+        copies[key] = _applied(storage.untyped(), *key).clone()
+    return TypedStorage(wrap_storage=copies[key].untyped_storage(), dtype=storage.dtype)
+
+
+def resolve_again(storage: UntypedStorage) -> None:
+    """For the old format, whose storages get their values last."""
+    for key, copy in _copies.get(storage._flat._storage, {}).items():
+        copy.copy_(_applied(storage, *key))
 
 
 def _rebuild_tensor(
@@ -41,13 +65,9 @@ def _rebuild_tensor(
     if not isinstance(storage, TypedStorage):
         raise TypeError(f"a tensor has a {type(storage).__name__} for a storage")
     _check_sizes([offset], shape, strides)
+    if metadata:
+        storage = _resolved(storage, bool(metadata.get("conj")), bool(metadata.get("neg")))
     tensor = empty(0, dtype=storage.dtype, device=storage.device).set_(storage, offset, shape, strides)
-    if metadata:  # PyTorch conjugates and negates lazily
-        held = tensor.as_strided([n if step else min(n, 1) for n, step in zip(shape, strides)], strides)
-        if held.numel() > len(storage):
-            raise ValueError("a conjugated or negated tensor overlaps itself")
-        held = held.conj() if metadata.get("conj") else held
-        tensor = (-held if metadata.get("neg") else held).expand(shape).detach()
     return tensor.requires_grad_(bool(requires_grad))
 
 

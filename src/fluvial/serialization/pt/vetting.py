@@ -70,6 +70,15 @@ class CarefulUnpickler(Unpickler):
                 "load: the file unfolds into far more than it holds. If you trust it, pass `weights_only=False`."
             )
 
+    def _count_copies(self, values: tuple[Any, ...]) -> None:
+        """Whatever takes `values` may copy each of them. `_make_tuple` has bounded this walk."""
+        for value in values:
+            if isinstance(value, str | bytes | list | tuple | dict):
+                self._copied += len(value)
+                self._check_work(self._copied)
+            if type(value) is tuple:
+                self._count_copies(value)
+
     def _call(self, step: Callable[[Any], None]) -> None:
         function, arguments = self.stack[-2:]
         if type(arguments) is not tuple:
@@ -77,10 +86,9 @@ class CarefulUnpickler(Unpickler):
         if _is_among(function, DATA_TYPES):
             if not _suits(function, arguments):
                 raise _refusal(f"calls {function.__name__} with unusual arguments")
-            self._copied += sum(len(argument) for argument in arguments if not isinstance(argument, int | float))
-            self._check_work(self._copied)
         elif not _is_among(function, REBUILDERS) and not _is_among(function, _allowed_by_user):
             raise _refusal(f"calls {getattr(function, '__name__', type(function).__name__)}")
+        self._count_copies(arguments)
         step(self)
 
     def _set_state(self, step: Callable[[Any], None]) -> None:
@@ -90,6 +98,7 @@ class CarefulUnpickler(Unpickler):
                 raise _refusal("replaces the methods of a dict")
         elif not _is_among(type(target), _allowed_by_user) or isinstance(target, Tensor):
             raise _refusal(f"sets the state of a {type(target).__name__}")
+        self._count_copies((state,))
         step(self)
 
     def _add_to(self, step: Callable[[Any], None], place: int | None) -> None:

@@ -74,8 +74,9 @@ def write_index(folder: str, index: Index) -> None:
 
 def _stored(dtype: str, shape: list[int], blocks: list[dict[str, Any]]) -> Stored:
     stored = Stored(dtypes.BY_NAME[dtype], tuple(shape), [Block(**block) for block in blocks])
+    files.check_shape(shape)
     for rank, _, start, sizes, _ in stored.blocks:
-        is_whole = all(type(n) is int and n >= 0 for n in (rank, *start, *sizes, *shape))
+        is_whole = all(type(n) is int and 0 <= n < 2**63 for n in (rank, *start, *sizes))
         if not is_whole or any(first + n > end for first, n, end in zip(start, sizes, shape, strict=True)):
             raise ValueError("a block lies outside its tensor")
     if sum(math.prod(block.shape) for block in stored.blocks) != math.prod(shape):
@@ -87,8 +88,7 @@ def read_index(folder: str) -> Index:
     with open(path := path_inside(folder, INDEX), "rb") as file:
         metadata = files.read(file)[1]
     version, text, crc = (metadata.get(f"fluvial.sharded.{key}", "") for key in ("version", "index", "crc32"))
-    if version.isdecimal() and int(version) > VERSION:
-        raise files.too_new(folder, version, VERSION)
+    files.check_version(folder, version, VERSION)
     if version != str(VERSION) or crc != f"{zlib.crc32(text.encode()):08x}":
         raise files.damaged(path, "its contents do not match their checksum")
     try:

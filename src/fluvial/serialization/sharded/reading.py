@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +41,10 @@ class Reader(contextlib.ExitStack):
         super().__init__()
         self._folder = os.fsdecode(folder)
         self._index, self._files = read_index(self._folder), dict[int, Any]()
+        self._claims, self._taken = Counter[int](), Counter[tuple[int, int]]()  # bytes, by rank and by file
+        for dtype, _, blocks in self._index.tensors.values():
+            for block in blocks:
+                self._claims[block.rank] += math.prod(block.shape) * dtype.itemsize
 
     def outline(self) -> Any:
         """The saved object, with an `Unread` for each tensor."""
@@ -73,27 +79,39 @@ class Reader(contextlib.ExitStack):
 
     def _part(self, name: str, wanted: Piece) -> Tensor:
         dtype, _, blocks = self._index.tensors[name]
+        needed = [(block, shared) for block in blocks if all((shared := overlap(block.piece, wanted)).shape)]
+        for rank in {block.rank for block, _ in needed} - self._files.keys():
+            self._open(rank)  # before any memory is taken on the index's word
         result = fresh(meta_of(wanted.shape, dtype))
         memory = np.ndarray(wanted.shape, dtype._numpy, result._data)
         memory.fill(0)  # a forged index could leave gaps
-        for block in blocks:
-            if all((shared := overlap(block.piece, wanted)).shape):
-                memory[_slices(shared, wanted)] = self._block(block, dtype._numpy)[_slices(shared, block.piece)]
+        for block, shared in needed:
+            memory[_slices(shared, wanted)] = self._block(block, dtype._numpy)[_slices(shared, block.piece)]
         return result
 
-    def _block(self, block: Block, dtype: np.dtype[Any]) -> np.ndarray:
+    def _open(self, rank: int) -> None:
         import safetensors
 
-        path = os.path.join(self._folder, name := self._index.file_of(block.rank))
-        try:
-            if block.rank not in self._files:
-                self._files[block.rank] = self.enter_context(
-                    safetensors.safe_open(path_inside(self._folder, name), "np")
-                )
+        status = os.stat(path := path_inside(self._folder, self._index.file_of(rank)))
+        self._taken[file := (status.st_dev, status.st_ino)] += self._claims[rank]  # links give a file many names
+        with self._reading(rank):
+            if self._taken[file] > status.st_size:
+                raise ValueError(f"the index expects {self._taken[file]} bytes in it, but it has {status.st_size}")
+            self._files[rank] = self.enter_context(safetensors.safe_open(path, "np"))
+
+    def _block(self, block: Block, dtype: np.dtype[Any]) -> np.ndarray:
+        with self._reading(block.rank):
             found = self._files[block.rank].get_tensor(block.key)
             if checksum(found) != block.crc32:
                 raise ValueError(f"{block.key} does not match its checksum")
             array = found.reshape(-1).view(np.uint8).view(dtype).reshape(block.shape)
-        except (AttributeError, TypeError, ValueError, safetensors.SafetensorError) as fault:
-            raise files.damaged(path, str(fault)) from None
         return np.asarray(array.view(np.uint8) != 0) if dtype == np.bool_ else array  # kernels count on 0 and 1
+
+    @contextlib.contextmanager
+    def _reading(self, rank: int) -> Iterator[None]:
+        import safetensors
+
+        try:
+            yield
+        except (*files.SIGNS_OF_BAD_STRUCTURE, safetensors.SafetensorError) as fault:
+            raise files.damaged(os.path.join(self._folder, self._index.file_of(rank)), str(fault)) from None

@@ -132,8 +132,8 @@ def write(obj: Any, folder: Any) -> None:
             raise RuntimeError(f"save: the tensors of ranks 0 and {rank} differ in {names}. {IN_STEP}")
     tensors = {name: _summed(tensor) for name, tensor in encoder.tensors.items()}
     stored = {name: Stored(x.dtype, tuple(x.shape), []) for name, x in tensors.items()}
-    index = Index(on_rank(0, "sharded save", lambda: _begin(folder)), structure[0], stored)
     try:
+        index = Index(on_rank(0, "sharded save", lambda: _begin(folder)), structure[0], stored)
         path = os.path.join(folder, index.file_of(get_rank()))
         written = together("sharded save", lambda: _write_shard(path, tensors))
         on_rank(0, "sharded save", lambda: _commit(folder, index, written))

@@ -35,6 +35,11 @@ def _labelled_size(record: dict[str, Any]) -> tuple[int, ...]:
     return tuple(int(record.get(side) or 0) for side in ("width", "height"))
 
 
+def _category_ids(coco: Any) -> list[int]:
+    used = (one["category_id"] for one in coco.dataset.get("annotations", ()) if "category_id" in one)
+    return sorted({*coco.cats, *used})
+
+
 def _indexed(path: Path) -> Any:
     coco = require("pycocotools.coco").COCO()
     try:
@@ -42,6 +47,8 @@ def _indexed(path: Path) -> Any:
         _check_records(coco.dataset)
         with contextlib.redirect_stdout(io.StringIO()):  # it reports its progress
             coco.createIndex()
+        # Both are sorted later, which fails for a mix of types.
+        sorted(coco.imgs), _category_ids(coco)
         if coco.anns and coco.imgs and coco.imgs.keys().isdisjoint(coco.imgToAnns):
             raise ValueError(f"no image_id, such as {next(iter(coco.imgToAnns))!r}, is the id of an image")
     except UnicodeDecodeError as fault:
@@ -81,7 +88,7 @@ class CocoDetection(VisionDataset):
 
     def category_ids(self) -> list[int]:
         """Those that are listed or used, in order."""
-        return sorted({*self.coco.cats, *(one["category_id"] for one in self.coco.dataset.get("annotations", ()))})
+        return _category_ids(self.coco)
 
     def path_of(self, id: int) -> Path:
         """The file of the image with this id."""
