@@ -69,8 +69,13 @@ def test_our_files_open_in_both(library, mmap, tmp_path):
         assert_whole(loaded)
 
 
-def test_lazy_conjugates_are_resolved():
-    assert flow.load(by_pytorch(torch.tensor([1 + 2j]).conj())).tolist() == [1 - 2j]
+@FORMATS
+def test_lazy_conjugates_are_resolved(is_zip):
+    x = torch.tensor([1 + 2j, 3j])
+    loaded = flow.load(by_pytorch([x, x.conj(), x.conj()[1:]], is_zip))
+    assert [x.tolist() for x in loaded] == [[1 + 2j, 3j], [1 - 2j, -3j], [-3j]]
+    assert loaded[2].data_ptr() == loaded[1][1].data_ptr()  # or else a small file could ask for any number of copies
+    assert flow.load(by_pytorch(x.conj(), is_zip), "meta").shape == (2,)
 
 
 def test_training_state_moves_between_the_libraries(tmp_path):
@@ -188,7 +193,7 @@ def test_sparse_tensors_and_torchscript_are_refused():
             flow.load(file)
 
 
-HUGE = torch.ones(1).expand(2**40)
+HUGE, ATTRIBUTES = torch.ones(1).expand(2**40), {f"a{number}": 0 for number in range(10**3)}
 
 
 @pytest.mark.parametrize(
@@ -199,6 +204,8 @@ HUGE = torch.ones(1).expand(2**40)
         Reduces(collections.OrderedDict, ([HUGE],)),
         Reduces(collections.OrderedDict, (), {"extend": bytearray}),
         [Reduces(bytearray, arguments) for arguments in [(bytes(10**4),)] * 10**3],
+        [Reduces(collections.OrderedDict, (), ATTRIBUTES) for _ in range(10**3)],
+        [Reduces(torch._tensor._rebuild_from_type_v2, (REBUILD, torch.Tensor, VIEW, ATTRIBUTES)) for _ in range(10**3)],
     ],
 )
 def test_a_file_cannot_ask_for_more_than_its_size_justifies(obj):

@@ -187,6 +187,14 @@ def test_a_resume_that_does_not_fit_is_refused(change, message, config, unbroken
     assert message in line
 
 
+def test_a_damaged_checkpoint_is_one_line_that_names_it(config, unbroken, tmp_path, capsys):
+    (shard,) = shutil.copytree(unbroken, tmp_path / "run").glob("final/*/rank-0.safetensors")
+    shard.write_bytes(shard.read_bytes()[:-1])
+    assert cli.main(["train", config, "--resume", f"output={tmp_path / 'run'}"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"{shard}' is damaged" in line
+
+
 def test_another_measure_of_best_forgets_the_old_score(config, unbroken, tmp_path):
     shutil.copytree(unbroken, tmp_path / "run")
     settings = f"output={tmp_path / 'run'}", "steps=7", "evaluation.best_is=max"

@@ -1,13 +1,16 @@
 """Sharded checkpoints across jobs. This file is also the program that those run."""
 
 import os
+import shutil
 import signal
 import sys
 
 import numpy as np
+import pytest
 
 import fluvial as flow
 from fluvial.serialization import drafts
+from fluvial.serialization.sharded.index import read_index, write_index
 from tests.distributed.launching import ROOT, launch
 
 
@@ -51,6 +54,16 @@ def test_version_1_opens():
     assert state["weight"].tolist() == [[0, 1, 2], [3, 4, 5]] and state["weight"].dtype is flow.bfloat16
     assert state["tied"] is state["weight"] and state["rest"] == [3, None]
     assert state["local"].dtype is flow.complex128 and state["local"].item() == 1 + 2j
+
+
+def test_an_index_cannot_ask_for_more_than_the_shards_hold(tmp_path):
+    index = read_index(folder := str(shutil.copytree(ROOT / "tests/data/sharded_version_1", tmp_path / "run")))
+    weight = index.tensors["weight"]
+    vast = weight._replace(shape=(2**25, 2**25), blocks=[weight.blocks[0]._replace(shape=[2**25, 2**25])])
+    for tensors in {"weight": vast}, dict.fromkeys(map(str, range(100)), weight):
+        write_index(folder, index._replace(tensors=index.tensors | tensors))
+        with pytest.raises(RuntimeError, match="rank-..safetensors' is damaged.*the index expects"):
+            flow.load(folder)
 
 
 if __name__ == "__main__":

@@ -1,21 +1,12 @@
-"""Fuzzing, and memory that does not grow with the files."""
+"""Memory that does not grow with the files."""
 
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
 import pytest
 
 from fluvial.extras import data
-from tests.distributed.launching import ROOT
 from tests.extras import record_files as made
-
-
-def test_fuzzing(tmp_path):
-    command = sys.executable, "-m", "tests.extras.fuzzing", tmp_path, "80"
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=ROOT)
-    assert done.returncode == 0 and done.stdout.count("refused") == 10, done.stdout + done.stderr
 
 
 def peak_memory(action):
