@@ -53,6 +53,7 @@ def test_flawless_detections_score_one(changes, tmp_path):
     "changes,message",
     [
         ({"annotations": [OBJECTS[0] | {"bbox": [1, 2, 3]}]}, "annotation 1 of .*held_out.json"),
+        ({"annotations": [OBJECTS[0] | {"iscrowd": "0"}]}, "held_out.json has a string for iscrowd"),
         ({"annotations": [OBJECTS[0] | {"category_id": "7"}]}, "integer category_id"),
         ({"annotations": []}, "no objects"),
         ({"categories": [{"id": 7, "name": "dog"}]}, "'dog' has the id 7 .* but 40"),

@@ -128,6 +128,13 @@ def test_a_config_saved_on_windows_reads_correctly(encoding, tmp_path):
     assert config.optimizer.overrides == {"bias": {"lr": 3e-5}}
 
 
+@pytest.mark.parametrize("line", ["\tlr: 1", "  lr:\xa01\n  name: SGD", "```"])
+def test_invalid_yaml_is_one_line_with_its_place(line, tmp_path):
+    (tmp_path / "run.yaml").write_text(f"optimizer:\n{line}\n", "utf-8")
+    with pytest.raises(ValueError, match=r"^in .*run.yaml, the YAML is invalid at line [23]: .* plain spaces.$"):
+        load_config(tmp_path / "run.yaml")
+
+
 @pytest.mark.parametrize(
     "override,message",
     [

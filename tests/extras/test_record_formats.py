@@ -185,6 +185,13 @@ def test_coco_targets(tmp_path):
         nn.COCOReader(*files, 1)
 
 
+def test_coco_numbers_in_other_spellings(tmp_path):
+    files = coco(tmp_path, [(10.0, 20.0)])
+    assert nn.COCOReader(*files, 1)()[2].tolist() == [[10, 20]]
+    with pytest.raises(RuntimeError, match="all.json.*iscrowd must be the number"):
+        nn.COCOReader(*coco(tmp_path, [(10, 20)], [{"image_id": 0, "iscrowd": "0"}]), 1)
+
+
 def test_coco_groups_by_aspect_ratio(tmp_path):
     reader = nn.COCOReader(*coco(tmp_path, [(10, 20), (20, 10)] * 4 + [(10, 20)]), 2, shuffle=False)
     batches = [ids(reader()).tolist() for _ in range(9)]

@@ -31,7 +31,9 @@ _TAPE_ATTRIBUTES = "_grad", "_rewrites", "_retaining", "_idle_leaf"
 
 def by_stable_path(obj: Any, protocol: Any) -> Any:
     """What `pickle` would do for `obj`, but for how it names the class."""
-    maker, arguments, *rest = usual = object.__reduce_ex__(obj, max(protocol, 2))
+    if isinstance(usual := object.__reduce_ex__(obj, max(protocol, 2)), str):
+        return usual
+    maker, arguments, *rest = usual
     if maker is copyreg.__newobj__ and (path := stable_path(arguments[0])):  # type: ignore[attr-defined]
         return pickled.blank, (path, *arguments[1:]), *rest
     if path := stable_path(maker):
@@ -47,7 +49,7 @@ def _reduced(storage: Storage) -> tuple[Any, ...]:
 for _kind in Storage, BorrowedStorage, PinnedStorage, SharedStorage:
     copyreg.pickle(_kind, _reduced)
 for _base in Device, Generator, LRScheduler, Module, Optimizer, Size, UntypedStorage:
-    _base.__reduce_ex__ = by_stable_path  # type: ignore[assignment,method-assign]
+    _base.__reduce_ex__ = by_stable_path  # type: ignore[method-assign]
 copyreg.pickle(DType, lambda dtype: (pickled.find, (f"fluvial:{dtype._name}",)))
 
 

@@ -173,6 +173,10 @@ def _naming(source: object) -> Iterator[None]:
         yield
     except require("omegaconf.errors").OmegaConfBaseException as fault:
         raise ValueError(f"in {source}, `{fault.full_key}`: {str(fault).splitlines()[0]}") from None
+    except require("yaml").MarkedYAMLError as fault:
+        place = f" at line {fault.problem_mark.line + 1}" if fault.problem_mark else ""
+        advice = "Write `key: value`, and indent with plain spaces."
+        raise ValueError(f"in {source}, the YAML is invalid{place}: {fault.problem}. {advice}") from None
     except (require("yaml").YAMLError, AssertionError, ValueError) as fault:
         raise ValueError(f"in {source}, {fault}") from None
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError) as fault:  # PyYAML lets these out

@@ -40,8 +40,13 @@ def _is_annotated(objects: list[dict[str, Any]]) -> bool:
     return "keypoints" not in objects[0] or visible >= _FEWEST_KEYPOINTS
 
 
+def _whole(number: Any) -> Any:
+    """Tables of floats write 12 as 12.0."""
+    return int(number) if type(number) is float and number.is_integer() else number
+
+
 def _image(record: dict[str, Any], objects: dict[int, list[dict[str, Any]]]) -> _Image:
-    id, name, height, width = (record[key] for key in ("id", "file_name", "height", "width"))
+    name, (id, height, width) = record["file_name"], (_whole(record[key]) for key in ("id", "height", "width"))
     if {type(id), type(height), type(width)} != {int} or abs(id) >= 2**63 or not min(height, width) > 0:
         raise ValueError(f"image {id!r} needs a whole number for an id, and has the size {width!r}x{height!r}")
     if max(height, width) >= 2**31 or "\0" in name or os.path.isabs(name) or ".." in pathlib.PurePath(name).parts:
@@ -55,6 +60,8 @@ def _read_annotations(path: str, keeps_all: bool) -> tuple[list[_Image], dict[An
     try:
         dataset, objects = json.loads(content), collections.defaultdict(list)
         for annotation in dataset.get("annotations", []):
+            if isinstance(annotation.get("iscrowd"), str):  # "0" would count as true
+                raise ValueError(f"iscrowd must be the number 0 or 1, but is {annotation['iscrowd']!r}")
             if not annotation.get("iscrowd"):
                 objects[annotation["image_id"]].append(annotation)
         images = sorted((_image(record, objects) for record in dataset["images"]), key=lambda image: image.id)

@@ -37,6 +37,8 @@ def _check_set(source: CocoDetection, file: str) -> None:
                 f"Detection: annotation {one['id']} of {file} needs an integer category_id and a bbox of [left, top,"
                 f" width, height], but has {one.get('category_id')!r} and {one.get('bbox')!r}."
             )
+        if isinstance(one.get("iscrowd"), str):  # "0" would count as true
+            raise ValueError(f"Detection: annotation {one['id']} of {file} has a string for iscrowd. Write 0 or 1.")
     if missing := [path for id in source.ids if not (path := source.path_of(id)).is_file()]:
         raise FileNotFoundError(f"Detection: {len(missing)} of the photos in {file} are missing, such as {missing[0]}.")
 

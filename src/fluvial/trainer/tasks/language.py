@@ -52,10 +52,12 @@ class LanguageModelling(Task):
     def _tokens(self, text: str) -> Tensor:
         if not self.pretrained:
             return flow.tensor(np.frombuffer(text.encode(), np.uint8), dtype=flow.int64)
-        tokenizer = require("tokenizers").Tokenizer
-        return flow.tensor(
-            tokenizer.from_file(str(pretrained_file(self.pretrained, "tokenizer.json"))).encode(text).ids
-        )
+        tokenizers, path = require("tokenizers"), pretrained_file(self.pretrained, "tokenizer.json")
+        try:
+            tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as fault:  # the library raises nothing narrower
+            raise ValueError(f"LanguageModelling: {path} is damaged: {fault}. Fetch it again.") from None
+        return flow.tensor(tokenizer.encode(text).ids)
 
     def model(self, plan: ParallelPlan) -> GPT:
         model = load_gpt2(self.pretrained) if self.pretrained else GPT(self.config)

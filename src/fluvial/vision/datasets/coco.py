@@ -6,6 +6,7 @@ import contextlib
 import copy
 import io
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +18,19 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 
+def _is_file_name(name: Any) -> bool:
+    try:
+        return isinstance(name, str) and bool(os.fsencode(name)) and "\0" not in name
+    except UnicodeEncodeError:
+        return False
+
+
 def _check_records(dataset: Any) -> None:
     if not isinstance(dataset, dict) or not isinstance(dataset.get("images"), list):
         raise ValueError('it has no list of "images"')
     if len({image["id"] for image in dataset["images"]}) != len(dataset["images"]):
         raise ValueError("two of its images have the same id")
-    if nameless := [image["id"] for image in dataset["images"] if not isinstance(image.get("file_name"), str)]:
+    if nameless := [image["id"] for image in dataset["images"] if not _is_file_name(image.get("file_name"))]:
         raise ValueError(f'image {nameless[0]} has no "file_name"')
     for image in dataset["images"]:
         try:
