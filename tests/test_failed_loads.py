@@ -67,6 +67,14 @@ def test_a_model_with_code_of_its_own(last, change, assign):
     assert all(parameter.grad.shape == parameter.shape for parameter in parameters)
 
 
+def test_a_frozen_dict_among_the_attributes():
+    layer = hooked("register_load_state_dict_post_hook", fail)
+    layer.config = type("Frozen", (dict,), {"update": fail})(width=2)
+    with pytest.raises(ZeroDivisionError):
+        layer.load_state_dict(layer.state_dict())
+    assert layer.config == {"width": 2}
+
+
 def test_a_tensor_that_cannot_be_written():
     before = repr((layer := expanded()).state_dict())
     with pytest.raises(RuntimeError, match="elements of ones share"):

@@ -10,6 +10,10 @@ from fluvial.core.tensor import Tensor, alias
 from fluvial.nn.parameter import is_lazy
 
 
+def _identities(container: Any) -> list[int]:
+    return list(map(id, [*container, *container.values()] if isinstance(container, dict) else container))
+
+
 def restorer(holders: Iterable[Any]) -> Callable[[], None]:
     """What puts back the holders' attributes, the contents of their dicts, lists and sets, and rebound tensors."""
     containers: list[Any] = [vars(holder) for holder in holders]
@@ -22,8 +26,9 @@ def restorer(holders: Iterable[Any]) -> Callable[[], None]:
 
     def restore() -> None:
         for own, old in reversed(saved):  # attributes last, since registries write to them
-            own.clear()
-            (own.extend if isinstance(own, list) else own.update)(old)
+            if _identities(own) != _identities(old):  # a frozen dict could be cleared, but not filled again
+                own.clear()
+                (own.extend if isinstance(own, list) else own.update)(old)
         for tensor, old, gradient in handles:
             if tensor._storage is not old._storage:
                 alias(old, old._node, into=tensor)._grad = gradient
