@@ -234,3 +234,11 @@ def test_what_a_kill_has_left_does_not_count_among_the_checkpoints_kept(tmp_path
     (tmp_path / "step_0000003/shards").mkdir(parents=True)
     stored.trainer(tmp_path, steps=5, period=2, keep=2).train()
     assert sorted(path.name for path in tmp_path.glob("step_*")) == ["step_0000002", "step_0000004"]
+
+
+def test_a_resumed_run_keeps_a_better_checkpoint_from_after_the_one_that_it_resumes(tmp_path):
+    stored.trainer(tmp_path, steps=4, period=2).train()
+    (tmp_path / "last_checkpoint").write_text("step_0000002")  # as after a kill in the final save
+    (shorter := stored.trainer(tmp_path, steps=3)).resume()
+    shorter.train()
+    assert [flow.load(tmp_path / name)["step"] for name in ("best", "final")] == [4, 3]

@@ -174,6 +174,16 @@ def test_damage_is_an_ordinary_error(is_zip):
         assert not is_zip or loaded["x"].tolist() == [1] * 5  # the old format has no checksum
 
 
+def test_a_newer_version_is_refused(tmp_path):
+    with zipfile.ZipFile(by_pytorch(1)) as source, zipfile.ZipFile(tmp_path / "zip", "w") as copy:
+        for name in source.namelist():
+            copy.writestr(name, b"11\n" if name.endswith("/version") else source.read(name))
+    (tmp_path / "old").write_bytes(by_pytorch(1, False).getvalue().replace(b"M\xe9\x03", b"M\xea\x03"))
+    for name, version in ("zip", 11), ("old", 1002):
+        with pytest.raises(RuntimeError, match=f"{name}': it has version {version}.*Upgrade"):
+            flow.load(tmp_path / name)
+
+
 def test_map_location():
     original, moved = by_pytorch(torch.ones(2)), io.BytesIO()
     with zipfile.ZipFile(original) as source, zipfile.ZipFile(moved, "w", zipfile.ZIP_DEFLATED) as copy:

@@ -19,6 +19,7 @@ from fluvial.nn.modules.loading import fault_in
 from fluvial.nn.modules.rollback import undone_on_failure
 from fluvial.serialization import drafts, files
 from fluvial.serialization.sharded.index import INDEX, path_inside
+from fluvial.serialization.sharded.reading import Reader
 from fluvial.trainer.config import check_known
 from fluvial.trainer.hooks import Hook
 
@@ -93,7 +94,15 @@ class Checkpointer(Hook):
             trainer.model.load_state_dict(state["model"])  # last, since it writes in place
         for group, own in zip(trainer.optimizer.param_groups, options):
             group.update(own)
-        trainer.step, self.best = state["step"], best
+        trainer.step, self.best = state["step"], _score_in(trainer.output / "best", now["best_by"], best)
+
+
+def _score_in(folder: Path, best_by: list[str], otherwise: float | None) -> float | None:
+    """The best checkpoint may be later than the one that is resumed, and a worse one must not replace it."""
+    with contextlib.suppress(OSError, *files.SIGNS_OF_BAD_STRUCTURE), Reader(folder) as reader:
+        if (state := reader.outline())["settings"]["best_by"] == best_by:
+            return float(state["best"])
+    return otherwise
 
 
 def _check_format(state: Any, folder: Path) -> None:

@@ -22,6 +22,7 @@ from fluvial.serialization.pt.vetting import CarefulUnpickler
 # Takes a storage on the CPU and the device that it was saved from, and gives it where it should be.
 Placer = Callable[[UntypedStorage, str], UntypedStorage]
 _ZIP_START, OLD_MAGIC = b"PK\x03\x04", 0x1950A86A20F9469CFC6C
+_NEWEST_ZIP, OLD_VERSION = 10, 1001  # what PyTorch 2.13 reads
 _CHUNK, _ENCRYPTED_OR_PATCHED = 1 << 24, 0x61
 _METHODS = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # with the best ratio that each can reach
 
@@ -77,6 +78,13 @@ class _Storages:
             np.minimum(memory, 1, out=memory)  # kernels count on bytes of 0 and 1
 
 
+def _check_version(version: Any, known: int) -> None:
+    if type(version) is not int or not 0 < version < 2**31:
+        raise ValueError("it has no valid version")
+    if version > known:
+        raise NotImplementedError(f"load: it has version {version}, but this fluvial reads {known}. Upgrade fluvial.")
+
+
 def _fill(memory: np.ndarray, stream: IO[bytes]) -> None:
     for start in range(0, memory.size, _CHUNK):
         part = memory[start : start + _CHUNK]
@@ -103,6 +111,8 @@ class _Archive(_Storages):
         if not any(entry.CRC for entry in entries):  # PyTorch can be told to leave the checksums out
             for entry in entries:
                 del entry.CRC
+        for name in self.entries.keys() & {"version", ".data/version"}:
+            _check_version(int(self.archive.read(self.entries[name])), _NEWEST_ZIP)
         order = self.archive.read(self.entries["byteorder"]).decode() if "byteorder" in self.entries else "little"
         self.is_swapped = order != sys.byteorder
 
@@ -142,7 +152,8 @@ class _Sequel(_Storages):
         content = self.content
         if unpickler(content).load() != OLD_MAGIC:
             raise ValueError("it is a plain pickle, which `pickle.load` opens")
-        _, _, obj, keys = (unpickler(content).load() for _ in range(4))  # first the protocol, and the system's sizes
+        _check_version(unpickler(content).load(), OLD_VERSION)
+        _, obj, keys = (unpickler(content).load() for _ in range(3))  # first the system's sizes
         if type(keys) is not list or set(map(type, keys)) - {str} or sorted(keys) != sorted(self.found):
             raise ValueError("it lists other storages than it uses")
         self.is_swapped = sys.byteorder != "little"

@@ -24,11 +24,10 @@ from fluvial.nn.parameter import Buffer, Parameter, is_lazy
 from fluvial.ops import TypedStorage, is_storage
 from fluvial.serialization.copying import attributes_of, by_stable_path
 from fluvial.serialization.paths import stable_path
-from fluvial.serialization.pt.reading import OLD_MAGIC
+from fluvial.serialization.pt.reading import OLD_MAGIC, OLD_VERSION
 from fluvial.serialization.structure import check_is_local
 
 _ALIGNMENT = 64  # of each record, so that a mapped file can be computed on
-_OLD_VERSION = 1001
 
 
 class _Name:
@@ -133,8 +132,8 @@ def write_old(obj: Any, stream: IO[bytes], protocol: int) -> None:
     records = pickler.records.values()
     if untyped := [record.dtype for record in records if record.dtype not in TypedStorage._by_dtype]:
         raise NotImplementedError(f"save: the old format has no {untyped[0]}. Use the zip format.")
-    system = {"protocol_version": _OLD_VERSION, "little_endian": sys.byteorder == "little"}
-    stream.write(b"".join(pickle.dumps(part, protocol) for part in (OLD_MAGIC, _OLD_VERSION, system)))
+    system = {"protocol_version": OLD_VERSION, "little_endian": sys.byteorder == "little"}
+    stream.write(b"".join(pickle.dumps(part, protocol) for part in (OLD_MAGIC, OLD_VERSION, system)))
     stream.write(pickled.getvalue() + pickle.dumps([record.key for record in records], protocol))
     for record in records:
         stream.write((record.memory.size // record.dtype.itemsize).to_bytes(8, "little"))
