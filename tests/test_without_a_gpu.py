@@ -39,7 +39,7 @@ def test_cupy_is_optional():
 
 
 def test_mixed_precision_in_a_graph_does_not_look_for_a_gpu(monkeypatch):
-    monkeypatch.setattr("fluvial.backends.cuda.runtime._census", lambda: pytest.fail("that would import CuPy"))
+    monkeypatch.setattr("fluvial.backends.cuda.runtime.census", lambda: pytest.fail("that would import CuPy"))
     graph = flow.nn.Graph.trace(lambda x: x @ x)
     graph.config.enable_amp(dtype=flow.bfloat16)
     assert graph(flow.ones(2, 2)).dtype is flow.bfloat16

@@ -48,5 +48,5 @@ def _switch_to(modules):
         sys.modules.pop(name, None)
         sys.modules.update({name: module} if module else {})
     runtime.cupy.cache_clear()
-    runtime._census.cache_clear()
+    runtime.census.cache_clear()
     forget_plans()

@@ -35,7 +35,7 @@ def cupy() -> Any:
 
 
 @functools.cache
-def _census() -> tuple[int, str]:
+def census() -> tuple[int, str]:
     """The number of GPUs, and why there are none."""
     try:
         return cupy().cuda.runtime.getDeviceCount(), "no GPU is visible."
@@ -46,11 +46,11 @@ def _census() -> tuple[int, str]:
 
 
 def device_count() -> int:
-    return _census()[0]
+    return census()[0]
 
 
 def checked_index(index: int | None) -> int:
-    count, reason = _census()
+    count, reason = census()
     if not count:
         raise RuntimeError(f"CUDA is not available: {reason}")
     if index is not None and not 0 <= index < count:

@@ -18,6 +18,7 @@ class Processor(NamedTuple):
     name: str
     features: str
     target: Target
+    instruction_set: str = ""
 
 
 # Each x86 level: the features it needs, and LLVM's name for a processor that has just those.
@@ -34,9 +35,9 @@ def host() -> Processor:
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     limit = os.environ.get("FLUVIAL_ISA")
     levels = _X86_LEVELS if triple.startswith("x86") else {"neon": ((), "generic", target.NEON)}
-    usable = [level for level, (needed, _, _) in levels.items() if all(map(features.get, needed))]
+    usable = [name for name, (needed, _, _) in levels.items() if all(map(features.get, needed))]
     if limit and limit not in usable:
         raise RuntimeError(f"FLUVIAL_ISA is {limit!r}, but this processor runs {usable}. Name one, or unset it.")
-    _, name, chosen = levels[limit or usable[0]]
+    _, name, chosen = levels[level := limit or usable[0]]
     name, flags = (name, "") if limit else (llvm.get_host_cpu_name(), features.flatten())
-    return Processor(triple, name, flags, chosen._replace(cores=usable_cores()))
+    return Processor(triple, name, flags, chosen._replace(cores=usable_cores()), level)
