@@ -61,7 +61,9 @@ def count_calls(function, interrupt_at=None):
 
     def on_event(frame, event, _):
         nonlocal count
-        if event == "c_return" or (event == "call" and frame.f_lasti < 4):  # not a generator's later turns
+        # No `with` statement, in any library, survives one that lands just as its `__exit__` starts.
+        starts = event == "call" and frame.f_lasti < 4 and frame.f_code.co_name != "__exit__"
+        if starts or event == "c_return":
             count += 1
             if count == interrupt_at:
                 signal.raise_signal(signal.SIGINT)

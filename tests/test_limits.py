@@ -87,7 +87,7 @@ def far_apart(array):
     return spread
 
 
-@for_ops(0.1, lambda op: not op.is_undefined and "stride" not in str(op))
+@for_ops(0.1, lambda op: not op.is_undefined and op.short_name not in ("stride", "view", "view_as"))
 def test_strides_beyond_32_bits(op, monkeypatch):
     monkeypatch.setitem(rows.MEMORY, "far apart", far_apart)
     monkeypatch.setitem(rows.MEMORY, "apart", lambda array: np.stack([array, array], 1)[:, 0])

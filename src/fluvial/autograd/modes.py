@@ -40,22 +40,25 @@ class _GradMode:
     def __init__(self) -> None:
         self._previous: list[tuple[bool, bool]] = []
 
-    def _switch(self) -> tuple[bool, bool]:
-        previous, state.grad_enabled = (state.grad_enabled, state.in_inference_mode), self.mode
+    def _switch(self) -> None:
+        state.grad_enabled = self.mode
         if self._is_inference is not None:
             state.in_inference_mode = self._is_inference
-        return previous
 
+    # Ctrl-C lands where a builtin returns, so the mode changes last on the way in, and first on the way out.
     def __enter__(self) -> None:
-        self._previous.append(self._switch())
+        self._previous.append((state.grad_enabled, state.in_inference_mode))
+        self._switch()
 
     def __exit__(self, *exception: object) -> None:
-        state.grad_enabled, state.in_inference_mode = self._previous.pop()
+        state.grad_enabled, state.in_inference_mode = self._previous[-1]
+        del self._previous[-1]
 
     def __call__(self, function: F) -> F:
         def call(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            previous = self._switch()
+            previous = state.grad_enabled, state.in_inference_mode
             try:
+                self._switch()
                 return step(*args, **kwargs)
             finally:
                 state.grad_enabled, state.in_inference_mode = previous

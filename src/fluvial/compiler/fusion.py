@@ -15,7 +15,7 @@ from fluvial.compiler.loops import Access, Loops
 class Group:
     """Nodes that run together: one of any kind, or several that share `loops`."""
 
-    __slots__ = ("before", "bits", "fenced_off", "later", "loops", "merged_into", "nodes", "rank")
+    __slots__ = ("before", "bits", "fenced_off", "first_number", "later", "loops", "merged_into", "nodes", "rank")
 
     def __init__(self, node: Node, number: int, loops: Loops | None) -> None:
         self.nodes = [node]
@@ -23,7 +23,7 @@ class Group:
         self.before: dict[Group, None] = {}  # dicts, as sets whose order does not depend on addresses
         self.later: dict[Group, None] = {}
         self.rank: tuple[int, ...] = (number,)  # sorting by rank gives an order that can run
-        self.bits = 1 << number
+        self.first_number, self.bits = number, 1  # its nodes, counted from the first so that the int stays short
         self.fenced_off = 0  # the bits of the nodes from which a path leads here through one that cannot fuse
         self.merged_into: Group | None = None
 
@@ -64,16 +64,13 @@ def stored_buffers(graph: Graph, groups: list[Group]) -> set[int]:
 class _Fuser:
     def __init__(self, graph: Graph) -> None:
         by_node: dict[Node, Group] = {}
-        ancestors: dict[Group, int] = {}
         for number, node in enumerate(graph.nodes):
             group = by_node[node] = Group(node, number, Loops.of(graph, node, number))
-            ancestors[group] = group.bits
             for earlier in map(by_node.__getitem__, node.after):
                 group.before[earlier] = earlier.later[group] = None
-                ancestors[group] |= ancestors[earlier]
-                group.fenced_off |= ancestors[earlier] if earlier.loops is None else earlier.fenced_off
         self.groups = list(by_node.values())
         self.merges = 0
+        _find_fences(self.groups)
 
     def remaining(self) -> list[Group]:
         self.groups = sorted((group for group in self.groups if group.merged_into is None), key=lambda g: g.rank)
@@ -97,7 +94,9 @@ class _Fuser:
 
     def merge(self, a: Group, b: Group) -> bool:
         first, second = (a, b) if a.rank < b.rank else (b, a)
-        if first is second or first.loops is None or second.loops is None or first.bits & second.fenced_off:
+        if first is second or first.loops is None or second.loops is None:
+            return False
+        if first.bits & second.fenced_off >> first.first_number:
             return False
         loops = first.loops.joined(second.loops)
         between = None if loops is None else _descendants_between(first, second)
@@ -109,8 +108,9 @@ class _Fuser:
             group.rank = (*second.rank, -self.merges, place)
         second.loops, first.merged_into = loops, second
         second.nodes += first.nodes
-        second.bits |= first.bits
-        second.fenced_off |= first.fenced_off
+        start = min(first.first_number, second.first_number)
+        second.bits = first.bits << first.first_number - start | second.bits << second.first_number - start
+        second.first_number, second.fenced_off = start, _union(first.fenced_off, second.fenced_off)
         for earlier in first.before:
             del earlier.later[first]
             earlier.later[second] = second.before[earlier] = None
@@ -119,6 +119,24 @@ class _Fuser:
             if later is not second:
                 later.before[second] = second.later[later] = None
         return True
+
+
+def _find_fences(groups: list[Group]) -> None:
+    """Sets of nodes grow with the graph, so each is shared where it can be, and dropped after its last use."""
+    ancestors: dict[Group, int] = {}
+    for group in groups:
+        found = 1 << group.first_number
+        for earlier in group.before:
+            inherited = ancestors.pop(earlier) if group is next(reversed(earlier.later)) else ancestors[earlier]
+            found |= inherited
+            group.fenced_off = _union(group.fenced_off, inherited if earlier.loops is None else earlier.fenced_off)
+        if group.later:
+            ancestors[group] = found
+
+
+def _union(a: int, b: int) -> int:
+    both = a | b
+    return a if both == a else b if both == b else both
 
 
 def _descendants_between(first: Group, second: Group) -> set[Group] | None:
