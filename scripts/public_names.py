@@ -6,8 +6,11 @@
 import ast
 import functools
 import inspect
+import re
 import sys
+import typing
 from collections.abc import Iterator
+from inspect import Parameter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -48,18 +51,27 @@ def takes_out(function: Any) -> bool:
     return True
 
 
+def unpacked(parameter: Parameter, scope: dict[str, Any]) -> list[Parameter]:
+    """`**options: Unpack[Options]` as the keywords that it stands for."""
+    if not (match := re.fullmatch(r"Unpack\[(\w+)]", str(parameter.annotation))) or match[1] not in scope:
+        return [parameter]
+    hints = typing.get_type_hints(scope[match[1]])
+    return [Parameter(name, Parameter.KEYWORD_ONLY, default=..., annotation=hint) for name, hint in hints.items()]
+
+
 def parameters(value: Any) -> str:
     if isinstance(value, type):
         value = value.__init__ if is_ours(value.__init__) else value.__new__
     if not inspect.isfunction(value := getattr(value, "__func__", value)) or not is_ours(value):
         return ""
-    signature = inspect.signature(value)
+    scope = inspect.unwrap(value).__globals__
     bare = {
-        name: each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else ...)
-        for name, each in signature.parameters.items()
+        each.name: each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else ...)
+        for parameter in inspect.signature(value).parameters.values()
+        for each in unpacked(parameter, scope)
     }
     if takes_out(value):
-        bare.setdefault("out", inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=...))
+        bare.setdefault("out", Parameter("out", Parameter.KEYWORD_ONLY, default=...))
     return str(inspect.Signature(sorted(bare.values(), key=lambda each: each.kind))).replace("=Ellipsis", "=")
 
 

@@ -1,4 +1,5 @@
 import importlib
+import inspect
 import subprocess
 import sys
 
@@ -16,6 +17,36 @@ def test_no_public_name_or_parameter_comes_or_goes_unannounced():
     present, recorded = set(listed.splitlines()), set(LIST.read_text().splitlines())
     changes = [f"+ {line}" for line in present - recorded] + [f"- {line}" for line in recorded - present]
     assert not changes, "\n".join(["If these are meant, run scripts/public_names.py:", *sorted(changes)])
+
+
+# These hand whatever they get to a module, a function or a library of the user's, or are there to be overridden.
+PASS_ANYTHING_ON = """
+    GradScaler.step autograd.Function.apply autograd.Function.backward autograd.Function.forward load
+    nn.DataParallel.forward nn.Graph.build nn.Identity nn.Module.forward nn.parallel.DistributedDataParallel.forward
+    nn.utils.skip_init optim.swa_utils.AveragedModel.forward overrides.handle_torch_function serialization.load
+    utils.checkpoint.checkpoint utils.data.StackDataset utils.data.dataset.StackDataset
+"""
+# These take the options of another public callable, which their docstrings name.
+PASS_OPTIONS_ON = """
+    extras.data.OFRecordImageClassificationReader nn.Module.compile nn.UninitializedBuffer.to
+    nn.UninitializedParameter.to nn.utils.rnn.PackedSequence.cpu nn.utils.rnn.PackedSequence.cuda
+    nn.utils.rnn.PackedSequence.to utils.global_view.to_global vision.utils.save_image
+"""
+TAKE_THE_KEYWORD_FROM = "Tensor.random_ Tensor.uniform_"
+
+
+def test_no_public_callable_hides_its_parameters():
+    lines = LIST.read_text().splitlines()
+    take_any_keyword = {line.removeprefix("fluvial.").partition("(")[0] for line in lines if "**" in line}
+    assert take_any_keyword == {*PASS_ANYTHING_ON.split(), *PASS_OPTIONS_ON.split(), *TAKE_THE_KEYWORD_FROM.split()}
+
+
+@pytest.mark.parametrize("name", [name for name in flow.nn.__all__ if name.startswith("Lazy")])
+def test_a_lazy_layer_has_the_parameters_of_pytorchs(name):
+    def defaults(layer):
+        return [(each.name, each.default) for each in inspect.signature(layer).parameters.values()]
+
+    assert defaults(getattr(flow.nn, name)) == defaults(getattr(torch.nn, name))
 
 
 @pytest.mark.parametrize("module", list(namespaces()), ids=lambda module: module.__name__)

@@ -91,7 +91,7 @@ class Reference:
             elif inspect.isclass(value):
                 kinds["Classes"] += self._class(path, value)
             elif inspect.isroutine(value) or isinstance(value, functools.partial):
-                kinds["Functions"] += _heading(path), _signature(_call(path, value)), _prose(docstring(value))
+                kinds["Functions"] += _heading(path), _signature(signature(path, value)), _prose(docstring(value))
             else:
                 kinds["Values"] += _heading(path), *_value(path, value)
         for kind, entries in kinds.items():
@@ -135,19 +135,12 @@ class Reference:
         return _prose(text)
 
 
-def _call(name: str, function: Any, *, drop_first: bool = False) -> str:
-    # An in-place form passes on the arguments of its op.
-    if (match := re.fullmatch(r"`(\w+)`, in place\.", docstring(function))) and hasattr(Tensor, match[1]):
-        function = getattr(Tensor, match[1]) if "args" in inspect.signature(function).parameters else function
-    return signature(name, function, drop_first=drop_first)
-
-
 def _member(cls: type, name: str) -> str:
     member, title = getattr(cls, name), f"{cls.__name__}.{name}"
     if is_property(member):
         return property_signature(title, member)
     is_static = inspect.ismethod(member) or isinstance(inspect.getattr_static(cls, name), staticmethod)
-    return _call(title, member, drop_first=not is_static)
+    return signature(title, member, drop_first=not is_static)
 
 
 def _value(path: str, value: Any) -> Iterator[str]:

@@ -13,7 +13,7 @@ from inspect import Parameter
 from typing import Any
 
 import fluvial
-from scripts.public_names import is_ours, takes_out
+from scripts.public_names import is_ours, takes_out, unpacked
 
 
 class Verbatim(str):
@@ -30,7 +30,7 @@ def signature(name: str, function: Any, *, drop_first: bool = False) -> str:
     given = list(found.parameters.values())
     if drop_first and given and given[0].kind is not Parameter.VAR_POSITIONAL:
         del given[0]
-    parameters = {each.name: each for parameter in given for each in _unpacked(parameter, scope)}
+    parameters = {each.name: each for parameter in given for each in unpacked(parameter, scope)}
     if inspect.isfunction(function) and takes_out(function):
         parameters.setdefault("out", Parameter("out", Parameter.KEYWORD_ONLY, default=None))
     shown = [
@@ -76,14 +76,6 @@ def _scope(function: Any) -> dict[str, Any]:
     """The names that its annotations may use."""
     inner = inspect.unwrap(function.__init__ if inspect.isclass(function) else function)
     return getattr(inner, "__globals__", None) or vars(sys.modules[getattr(function, "__module__", "fluvial")])
-
-
-def _unpacked(parameter: Parameter, scope: dict[str, Any]) -> list[Parameter]:
-    """`**options: Unpack[Options]` as the keywords that it stands for."""
-    if not (match := re.fullmatch(r"Unpack\[(\w+)]", str(parameter.annotation))) or match[1] not in scope:
-        return [parameter]
-    hints = typing.get_type_hints(scope[match[1]])
-    return [Parameter(name, Parameter.KEYWORD_ONLY, default=..., annotation=hint) for name, hint in hints.items()]
 
 
 def _type(annotation: Any, scope: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -170,10 +171,19 @@ def gradgradcheck(
     inputs: Any,
     grad_outputs: Any = None,
     *,
+    eps: float = 1e-6,
+    atol: float = 1e-5,
+    rtol: float = 1e-3,
     gen_non_contig_grad_outputs: bool = False,
+    raise_exception: bool = True,
+    nondet_tol: float = 0.0,
+    check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
     check_fwd_over_rev: bool = False,
     check_rev_over_rev: bool = True,
-    **options: Any,
+    fast_mode: bool = False,
+    masked: bool = False,
 ) -> bool:
     """`gradcheck` of the gradients of `func`, by its inputs and by `grad_outputs`, which are random if left out.
 
@@ -202,7 +212,11 @@ def gradgradcheck(
     if not (check_fwd_over_rev or check_rev_over_rev):
         raise ValueError("gradgradcheck: there is nothing to check. Set check_fwd_over_rev or check_rev_over_rev.")
     arguments = (*problem.inputs, *(grad_outputs if isinstance(grad_outputs, tuple | list) else (grad_outputs,)))
-    return (not check_rev_over_rev or gradcheck(gradients_on_the_tape, arguments, **options)) and (
-        not check_fwd_over_rev
-        or gradcheck(gradients, arguments, check_forward_ad=True, check_backward_ad=False, **options)
+    check = functools.partial(
+        gradcheck, inputs=arguments, eps=eps, atol=atol, rtol=rtol, raise_exception=raise_exception,
+        nondet_tol=nondet_tol, check_undefined_grad=check_undefined_grad, check_grad_dtypes=check_grad_dtypes,
+        check_batched_grad=check_batched_grad, fast_mode=fast_mode, masked=masked,
+    )  # fmt: skip
+    return (not check_rev_over_rev or check(gradients_on_the_tape)) and (
+        not check_fwd_over_rev or check(gradients, check_forward_ad=True, check_backward_ad=False)
     )

@@ -45,8 +45,11 @@ class _Dependent(Constraint):
     def __init__(self, *, is_discrete: bool = False, event_dim: int = 0) -> None:
         self.is_discrete, self.event_dim = is_discrete, event_dim
 
-    def __call__(self, **facts: Any) -> _Dependent:
-        return _Dependent(**vars(self) | facts)
+    def __call__(self, *, is_discrete: bool | None = None, event_dim: int | None = None) -> _Dependent:
+        return _Dependent(
+            is_discrete=self.is_discrete if is_discrete is None else is_discrete,
+            event_dim=self.event_dim if event_dim is None else event_dim,
+        )
 
     def check(self, value: Tensor) -> Tensor:
         raise ValueError("check: this constraint depends on other values. Ask a distribution, and not its class.")
@@ -55,9 +58,9 @@ class _Dependent(Constraint):
 class _DependentProperty(property, _Dependent):
     """A `property` that gives a constraint. On the class, it stands for a dependent one."""
 
-    def __init__(self, fn: Callable[..., Any] | None = None, **facts: Any) -> None:
+    def __init__(self, fn: Callable[..., Any] | None = None, *, is_discrete: bool = False, event_dim: int = 0) -> None:
         property.__init__(self, fn)
-        _Dependent.__init__(self, **facts)
+        _Dependent.__init__(self, is_discrete=is_discrete, event_dim=event_dim)
 
     def __call__(self, fn: Callable[..., Any]) -> _DependentProperty:  # type: ignore[override]
         return _DependentProperty(fn, is_discrete=self.is_discrete, event_dim=self.event_dim)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from fluvial import ops
 from fluvial.core.state import state as modes
@@ -226,46 +226,87 @@ class RNNBase(_Recurrent):
 
 
 class RNN(RNNBase):
-    """Layers of `h = tanh(linear(x) + linear(h))`, or with `nonlinearity="relu"`, which follows `num_layers`.
+    """Layers of `h = tanh(linear(x) + linear(h))`, or the same with `nonlinearity="relu"`.
 
-    The other arguments, and the call, are those of `RNNBase`.
+    `RNNBase` describes the call. Only an `LSTM` can have a `proj_size`.
 
     >>> RNN(3, 4, nonlinearity="relu")(flow.ones(7, 3))[0].shape
     fluvial.Size([7, 4])
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        nonlinearity = args[3] if len(args) > 3 else kwargs.pop("nonlinearity", "tanh")
-        super().__init__(_elman_mode(nonlinearity, ValueError), *args[:3], *args[4:], **kwargs)
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        device: Where = None,
+        dtype: DType | None = None,
+        *,
+        proj_size: Literal[0] = 0,
+    ) -> None:
+        settings = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, proj_size
+        super().__init__(_elman_mode(nonlinearity, ValueError), *settings, device, dtype)
         self.nonlinearity = nonlinearity
 
 
 class LSTM(RNNBase):
     """Layers of long short-term memory, whose state is a pair: the hidden state and the cell.
 
-    The arguments, and the call, are those of `RNNBase`. With `proj_size`, the hidden state is projected to that size.
+    `RNNBase` describes the call. With `proj_size`, the hidden state is projected to that size.
 
     >>> output, (hidden, cell) = LSTM(3, 4, proj_size=2)(flow.ones(7, 3))
     >>> hidden.shape, cell.shape
     (fluvial.Size([1, 2]), fluvial.Size([1, 4]))
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("LSTM", *args, **kwargs)
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Where = None,
+        dtype: DType | None = None,
+    ) -> None:
+        settings = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, proj_size
+        super().__init__("LSTM", *settings, device, dtype)
 
     def get_expected_cell_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, ...]:
         return self._state_shapes(self._batch_size(input, batch_sizes))[1]
 
 
 class GRU(RNNBase):
-    """Layers of gated recurrent units. The arguments, and the call, are those of `RNNBase`.
+    """Layers of gated recurrent units. `RNNBase` describes the call. Only an `LSTM` can have a `proj_size`.
 
     >>> GRU(3, 4, batch_first=True)(flow.ones(5, 7, 3))[0].shape
     fluvial.Size([5, 7, 4])
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("GRU", *args, **kwargs)
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        device: Where = None,
+        dtype: DType | None = None,
+        *,
+        proj_size: Literal[0] = 0,
+    ) -> None:
+        settings = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, proj_size
+        super().__init__("GRU", *settings, device, dtype)
 
 
 class RNNCellBase(_Recurrent):

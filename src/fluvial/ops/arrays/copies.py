@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fluvial.core.errors import error, published
 from fluvial.core.tensor import Tensor, method, tensor_argument
+from fluvial.ir.dtypes import dtype as DType
+from fluvial.ops.algebra.matrices import diagonal
 from fluvial.ops.arguments import flag, integer
+from fluvial.ops.arrays.shapes import split_with_sizes, unbind
+from fluvial.ops.arrays.strides import as_strided, unfold
 from fluvial.ops.forms import with_numpy_names, with_out
 from fluvial.ops.maths.complex_numbers import view_as_complex, view_as_real
 from fluvial.primitives.creation import CONTIGUOUS, copy_of, indices_along
@@ -28,21 +32,31 @@ def _slice(input: Tensor, dim: int = 0, start: int | None = None, end: int | Non
     return input[(*[slice(None)] * (dim % input.ndim), slice(start, end, step))]
 
 
-def _view(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    return input.contiguous().view(*args, **kwargs)
+def _alias(input: Tensor) -> Tensor:
+    return input
+
+
+def _view(input: Tensor, *shape: Any, size: Sequence[int] | None = None, dtype: DType | None = None) -> Tensor:
+    return input.contiguous().view(*shape, size=size, dtype=dtype)
+
+
+def _view_as_complex(input: Tensor) -> Tensor:
+    return view_as_complex(input.contiguous())
 
 
 def _copying(name: str, arguments: str, shape: str, view: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """`name_copy`. Its example shows that `arguments` turn a 3 by 2 matrix into `shape`."""
+    view = view or getattr(Tensor, name)
 
     def copying(input: Tensor, *args: Any, **kwargs: Any) -> Tensor | Any:
         tensor_argument(input)
-        views = view(input, *args, **kwargs) if view else getattr(input, name)(*args, **kwargs)
+        views = view(input, *args, **kwargs)
         if isinstance(views, tuple):
             return tuple(copy_of(part, order=CONTIGUOUS) for part in views)
         return copy_of(views, order=CONTIGUOUS)
 
     published(copying, f"{name}_copy")
+    copying.__wrapped__ = view  # type: ignore[attr-defined]  # for its signature
     has_parts = name.startswith(("split", "unbind"))
     given = "flow.zeros(3, 2, dtype=flow.complex64)" if name == "view_as_real" else "flow.zeros(3, 2)"
     example = f"flow.{name}_copy({', '.join(filter(None, [given, arguments]))}){'[0]' * has_parts}.shape"
@@ -50,24 +64,24 @@ def _copying(name: str, arguments: str, shape: str, view: Callable[..., Any] | N
     return copying if has_parts else with_out(copying)
 
 
-alias_copy = _copying("alias", "", "3, 2", lambda input: input)
-as_strided_copy = _copying("as_strided", "(4,), (1,)", "4")
+alias_copy = _copying("alias", "", "3, 2", _alias)
+as_strided_copy = _copying("as_strided", "(4,), (1,)", "4", as_strided)
 detach_copy = _copying("detach", "", "3, 2")
-diagonal_copy = _copying("diagonal", "", "2")
+diagonal_copy = _copying("diagonal", "", "2", diagonal)
 expand_copy = _copying("expand", "(4, 3, 2)", "4, 3, 2")
 narrow_copy = _copying("narrow", "0, 1, 2", "2, 2")
 permute_copy = _copying("permute", "(1, 0)", "2, 3")
 select_copy = _copying("select", "0, 1", "2")
 slice_copy = _copying("slice", "0, 1", "2, 2", _slice)
 split_copy = _copying("split", "2", "2, 2")
-split_with_sizes_copy = _copying("split_with_sizes", "[1, 2]", "1, 2")
+split_with_sizes_copy = _copying("split_with_sizes", "[1, 2]", "1, 2", split_with_sizes)
 squeeze_copy = _copying("squeeze", "", "3, 2")
 t_copy = _copying("t", "", "2, 3")
 transpose_copy = _copying("transpose", "0, 1", "2, 3")
-unbind_copy = _copying("unbind", "", "2")
-unfold_copy = _copying("unfold", "0, 2, 1", "2, 2, 2")
+unbind_copy = _copying("unbind", "", "2", unbind)
+unfold_copy = _copying("unfold", "0, 2, 1", "2, 2, 2", unfold)
 unsqueeze_copy = _copying("unsqueeze", "0", "1, 3, 2")
-view_as_complex_copy = _copying("view_as_complex", "", "3", lambda input: view_as_complex(input.contiguous()))
+view_as_complex_copy = _copying("view_as_complex", "", "3", _view_as_complex)
 view_as_real_copy = _copying("view_as_real", "", "3, 2, 2", view_as_real)
 view_copy = _copying("view", "(6,)", "6", _view)
 method(narrow_copy)

@@ -98,6 +98,7 @@ def _rebinding(function: Callable[..., Tensor]) -> None:
         return rebind(input, lambda old: function(old, *args, **kwargs))
 
     published(rebinding, f"{function.__name__}_")
+    rebinding.__wrapped__ = function  # type: ignore[attr-defined]  # for its signature
     rebinding.__doc__ = f"`{function.__name__}`, in place: this tensor becomes the view."
     method(rebinding)
 
