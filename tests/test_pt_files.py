@@ -146,6 +146,7 @@ def test_a_file_runs_no_code(is_zip, tmp_path):
         Reduces(REBUILD, (STORAGE, 0, (3,), (1,), False, {})),
         Reduces(REBUILD, (STORAGE, 2**40, (2,), (1,), False, {})),
         Reduces(REBUILD, (STORAGE, 1, (2,), (-1,), False, {})),
+        Reduces(REBUILD, (STORAGE, 0, (1,), (2**64,), False, {})),
         Reduces(REBUILD, VIEW, (None, {"_offset": 2**40})),
         Reduces(torch._tensor._rebuild_from_type_v2, (REBUILD, torch.Tensor, VIEW, {"_rewrites": "x"})),
         Reduces(bytearray, (2**40,)),

@@ -192,6 +192,16 @@ def test_coco_numbers_in_other_spellings(tmp_path):
         nn.COCOReader(*coco(tmp_path, [(10, 20)], [{"image_id": 0, "iscrowd": "0"}]), 1)
 
 
+@pytest.mark.parametrize("name", ["/", "\\ud800", "a\\u0000"])
+def test_coco_names_that_no_file_can_have(name, tmp_path):
+    annotations, folder = coco(tmp_path, [(10, 20)], [{"image_id": 0, "id": 1}])
+    annotations.write_text(annotations.read_text().replace("0.jpg", name))
+    with pytest.raises(RuntimeError, match="all.json"):
+        nn.COCOReader(annotations, folder, 1)
+    with pytest.raises(ValueError, match="all.json"):
+        flow.vision.datasets.CocoDetection(folder, annotations)
+
+
 def test_coco_groups_by_aspect_ratio(tmp_path):
     reader = nn.COCOReader(*coco(tmp_path, [(10, 20), (20, 10)] * 4 + [(10, 20)]), 2, shuffle=False)
     batches = [ids(reader()).tolist() for _ in range(9)]

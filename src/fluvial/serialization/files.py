@@ -24,7 +24,8 @@ _DTYPES = {
     "I8": dtypes.int8, "I16": dtypes.int16, "I32": dtypes.int32, "I64": dtypes.int64, "F16": dtypes.float16,
     "BF16": dtypes.bfloat16, "F32": dtypes.float32, "F64": dtypes.float64, "C64": dtypes.complex64,
 }  # fmt: skip
-_LENGTH_BYTES, _MOST_DIMS, _MOST_ELEMENTS = 8, 64, 2**59
+_LENGTH_BYTES, _MOST_DIMS = 8, 64
+MOST_ELEMENTS = 2**59  # so that their bytes fit in 63 bits
 SIGNS_OF_BAD_STRUCTURE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 
 
@@ -57,7 +58,7 @@ def check_shape(shape: Any) -> None:
     """Without elements a shape needs no bytes, so the file's size does not bound it."""
     if len(shape) > _MOST_DIMS or not all(type(size) is int and size >= 0 for size in shape):
         raise ValueError("a tensor has no valid shape")
-    if math.prod(filter(None, shape)) >= _MOST_ELEMENTS:
+    if math.prod(filter(None, shape)) >= MOST_ELEMENTS:
         raise ValueError("a tensor's shape is too large")
 
 

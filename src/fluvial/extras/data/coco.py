@@ -49,7 +49,12 @@ def _image(record: dict[str, Any], objects: dict[int, list[dict[str, Any]]]) -> 
     name, (id, height, width) = record["file_name"], (_whole(record[key]) for key in ("id", "height", "width"))
     if {type(id), type(height), type(width)} != {int} or abs(id) >= 2**63 or not min(height, width) > 0:
         raise ValueError(f"image {id!r} needs a whole number for an id, and has the size {width!r}x{height!r}")
-    if max(height, width) >= 2**31 or "\0" in name or os.path.isabs(name) or ".." in pathlib.PurePath(name).parts:
+    if (
+        max(height, width) >= 2**31
+        or b"\0" in os.fsencode(name)
+        or os.path.isabs(name)
+        or ".." in pathlib.PurePath(name).parts
+    ):
         raise ValueError(f"image {id} is too large, or its file {name!r} is not inside the folder of images")
     return _Image(id, name, height, width, objects[id])
 

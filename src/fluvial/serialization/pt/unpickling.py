@@ -19,6 +19,7 @@ from fluvial.core.tensor import Tensor, alias
 from fluvial.ir import dtypes
 from fluvial.nn.parameter import Parameter
 from fluvial.ops import TypedStorage, UntypedStorage, empty, empty_strided
+from fluvial.serialization.files import MOST_ELEMENTS
 
 _copies: WeakKeyDictionary[Storage, dict[tuple[dtypes.dtype, bool, bool], Tensor]] = WeakKeyDictionary()
 
@@ -31,6 +32,8 @@ def _check_sizes(*sequences: Any) -> None:
     """A file could put a huge expanded tensor in their place."""
     if not all(isinstance(sizes, tuple | list) and set(map(type, sizes)) <= {int} for sizes in sequences):
         raise TypeError("a tensor's sizes and strides must be integers")
+    if not all(0 <= number < MOST_ELEMENTS for sizes in sequences for number in sizes):
+        raise ValueError("a tensor has a size, a stride or an offset that is negative, or too large")
 
 
 def _applied(storage: UntypedStorage, dtype: dtypes.dtype, conj: bool, neg: bool) -> Tensor:

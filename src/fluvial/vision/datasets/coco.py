@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _is_file_name(name: Any) -> bool:
     try:
-        return isinstance(name, str) and bool(os.fsencode(name)) and "\0" not in name
+        return isinstance(name, str) and bool(os.path.basename(os.fsencode(name))) and "\0" not in name
     except UnicodeEncodeError:
         return False
 
