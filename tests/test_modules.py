@@ -4,6 +4,7 @@ import copy
 import gc
 import inspect
 import pickle
+import typing
 import weakref
 from collections import OrderedDict
 
@@ -212,7 +213,11 @@ def test_signatures_are_pytorchs():
     for name, layer in vars(nn.modules).items():
         # PixelShuffle also takes OneFlow's two factors. The tests of image layers check its signature.
         if isinstance(layer, type) and layer.__init__ is not nn.Module.__init__ and name != "PixelShuffle":
-            assert described(layer.__init__) == described(getattr(torch.nn, name).__init__), name
+            ours, theirs = described(layer.__init__), getattr(torch.nn, name).__init__
+            if name in ("GRU", "LSTM", "RNN"):  # PyTorch states their parameters in an overload
+                theirs = typing.get_overloads(theirs)[0]
+            refused = [("proj_size", 0, inspect.Parameter.KEYWORD_ONLY)] if name in ("GRU", "RNN") else []
+            assert ours == described(theirs) + refused, name
     for name in nn.init.__all__:
         assert described(getattr(nn.init, name)) == described(getattr(torch.nn.init, name)), name
 
