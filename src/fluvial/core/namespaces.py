@@ -14,6 +14,7 @@ import types
 from typing import Any
 
 from fluvial.core.arguments import explaining
+from fluvial.core.errors import public_names
 
 _OP_PACKAGES = "fluvial.ops.", "fluvial.nn.functional.", "fluvial.extras.ops."
 _borrowed: dict[tuple[str, str], str] = {}  # for a namespace and a name, the namespace that has it
@@ -47,6 +48,7 @@ def publish(namespace: dict[str, Any], *submodules: str, **lazy: str) -> None:
     """
     if "__all__" not in namespace:
         _gather(namespace, submodules, lazy)
+    public_names.update(namespace["__all__"])
     namespace["__dir__"] = lambda: [*namespace["__all__"], *(name for name in namespace if name.startswith("__"))]
 
 

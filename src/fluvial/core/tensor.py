@@ -14,7 +14,7 @@ import numpy as np
 
 from fluvial.core.device import CPU, META
 from fluvial.core.device import device as Device
-from fluvial.core.errors import error
+from fluvial.core.errors import error, public_names
 from fluvial.core.meta import NUMBER_METAS, Meta, Size, checked_dim, meta_of
 from fluvial.core.storage import Storage, bytes_from
 from fluvial.ir import dtypes
@@ -238,5 +238,7 @@ def tensor_argument(value: Tensor) -> Meta:
 
 def method(function: F, name: str = "") -> F:
     """Make a function, or a property, an attribute of `Tensor` too."""
-    setattr(Tensor, name or function.__name__, function)  # type: ignore[attr-defined]
+    name = name or function.__name__  # type: ignore[attr-defined]
+    setattr(Tensor, name, function)
+    public_names.add(name)
     return function

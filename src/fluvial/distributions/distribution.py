@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 
 from fluvial.autograd.modes import no_grad
 from fluvial.core.device import META
+from fluvial.core.errors import error
 from fluvial.core.meta import Size, checked_sizes
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
@@ -57,14 +58,14 @@ class Distribution:
     def _one_of(self, **alternatives: Any) -> dict[str, Any]:
         given = {name: value for name, value in alternatives.items() if value is not None}
         if len(given) != 1:
-            raise ValueError(f"{type(self).__name__}: give exactly one of {list(alternatives)}, but got {list(given)}.")
+            raise error(ValueError, f"give exactly one of {list(alternatives)}, but got {list(given)}.")
         return given
 
     def _require_dimensions(self, least: int, **parameters: Any) -> None:
         for name, value in parameters.items():
             if not isinstance(value, Tensor) or value.ndim < least:
                 got = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
-                raise ValueError(f"{type(self).__name__}: `{name}` needs {least} dimensions or more, but got {got}.")
+                raise error(ValueError, f"`{name}` needs {least} dimensions or more, but got {got}.")
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
@@ -198,7 +199,7 @@ class Distribution:
         if state.recorder is not None or state.transforms or (isinstance(value, Tensor) and value.device is META):
             return
         if not constraint.check(value).all():
-            raise ValueError(f"{type(self).__name__}: {what} must satisfy {constraint}, but is\n{value}")
+            raise error(ValueError, f"{what} must satisfy {constraint}, but is\n{value}")
 
     def __repr__(self) -> str:
         parameters = {name: value for name in self.arg_constraints if (value := vars(self).get(name)) is not None}

@@ -6,6 +6,7 @@ import math
 
 from fluvial import linalg
 from fluvial.autograd.modes import no_grad
+from fluvial.core.errors import error
 from fluvial.core.generator import Generator
 from fluvial.core.meta import MAX_DIMS
 from fluvial.core.namespaces import publish
@@ -88,7 +89,9 @@ def ones_(tensor: Tensor) -> Tensor:
 
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     if tensor.ndim < 2:
-        raise ValueError(f"fan-in and fan-out need a weight of 2 or more dimensions, but got {list(tensor.shape)}.")
+        raise error(
+            ValueError, f"fan-in and fan-out need a weight of 2 or more dimensions, but got {list(tensor.shape)}."
+        )
     taps = math.prod(tensor.shape[2:])
     return tensor.shape[1] * taps, tensor.shape[0] * taps
 
@@ -100,7 +103,7 @@ def _xavier_deviation(tensor: Tensor, gain: float) -> float:
 def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor)))
     if mode.lower() not in fans:
-        raise ValueError(f"mode must be 'fan_in' or 'fan_out', but got {mode!r}.")
+        raise error(ValueError, f"mode must be 'fan_in' or 'fan_out', but got {mode!r}.")
     return fans[mode.lower()]
 
 

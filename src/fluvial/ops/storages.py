@@ -77,7 +77,7 @@ class _Elements:
         if not isinstance(index, slice):
             return self._flat[operator.index(index)].item()
         if index.step not in (None, 1):
-            raise RuntimeError(f"a storage can be sliced only with a step of 1, but got {index.step}.")
+            raise error(RuntimeError, f"a storage can be sliced only with a step of 1, but got {index.step}.")
         if self._flat.is_cuda:
             part = computed(self._flat[index])
             return self._on(handle(part._meta, BorrowedStorage(part._data[: part.nbytes])))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 from fluvial.autograd.attributes import RemovableHandle
 from fluvial.autograd.modes import no_grad
 from fluvial.core.device import device as Device
+from fluvial.core.errors import error
 from fluvial.core.state import state
 from fluvial.core.tensor import Tensor
 from fluvial.ir import dtypes
@@ -137,11 +138,13 @@ class Module:
         if not isinstance(name, str):
             raise TypeError(f"{self._get_name()}: a member's name must be a string, but got {name!r}.")
         if value is not None and not isinstance(value, kind):
-            raise TypeError(f"cannot assign {type(value).__name__} to {name!r}: expected a {kind.__name__} or None.")
+            raise error(
+                TypeError, f"cannot assign {type(value).__name__} to {name!r}: expected a {kind.__name__} or None."
+            )
         if not name or "." in name:
-            raise KeyError(f"a member's name cannot be empty or contain '.', but got {name!r}")
+            raise error(KeyError, f"a member's name cannot be empty or contain '.', but got {name!r}")
         if name not in self.__dict__[registry] and hasattr(self, name):
-            raise KeyError(f"attribute {name!r} already exists")
+            raise error(KeyError, f"attribute {name!r} already exists")
         self._adopt(registry, name, value)
 
     def _adopt(self, registry: str, name: str, value: Any) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from fluvial import ops
+from fluvial.core.errors import error
 from fluvial.core.tensor import Tensor
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.nn import functional as F
@@ -36,7 +37,7 @@ def _get_clones(module: Module, N: int) -> ModuleList:
 
 def _get_activation_fn(activation: str) -> Callable[[Tensor], Tensor]:
     if activation not in ("relu", "gelu"):
-        raise RuntimeError(f"activation must be 'relu', 'gelu' or a function, but got {activation!r}.")
+        raise error(RuntimeError, f"activation must be 'relu', 'gelu' or a function, but got {activation!r}.")
     return getattr(F, activation)
 
 

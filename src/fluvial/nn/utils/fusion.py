@@ -6,6 +6,7 @@ import copy
 from typing import Any
 
 from fluvial.autograd import no_grad
+from fluvial.core.errors import error
 from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor
 from fluvial.nn.parameter import Parameter
@@ -45,7 +46,9 @@ def fuse_conv_bn_eval(conv: Any, bn: Any, transpose: bool = False) -> Any:
     Conv1d(1, 2, kernel_size=(3,), stride=(1,))
     """
     if conv.training or bn.training or bn.running_mean is None:
-        raise ValueError("only layers in eval mode, with running statistics, can be fused. Call `eval()` on both.")
+        raise error(
+            ValueError, "only layers in eval mode, with running statistics, can be fused. Call `eval()` on both."
+        )
     fused = copy.deepcopy(conv)
     fused.weight, fused.bias = fuse_conv_bn_weights(
         conv.weight, conv.bias, bn.running_mean, bn.running_var, bn.eps, bn.weight, bn.bias, transpose

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fluvial.autograd import no_grad
+from fluvial.core.errors import error
 from fluvial.core.namespaces import publish
 from fluvial.core.tensor import Tensor
 from fluvial.nn.modules.container import ModuleDict, ModuleList
@@ -63,10 +64,10 @@ class ParametrizationList(ModuleList):
             sources = _inverted(step, sources)
         self.is_tensor = isinstance(sources, Tensor)
         if not self.is_tensor and not (isinstance(sources, Sequence) and all(isinstance(x, Tensor) for x in sources)):
-            raise ValueError(f"`right_inverse` must give a tensor or a sequence of them, but gave {sources!r}.")
+            raise error(ValueError, f"`right_inverse` must give a tensor or a sequence of them, but gave {sources!r}.")
         self.ntensors = 1 if self.is_tensor else len(sources)
         if self.is_tensor and sources.dtype is not original.dtype:
-            raise ValueError(f"`right_inverse` must keep the dtype {original.dtype}, but gave {sources.dtype}.")
+            raise error(ValueError, f"`right_inverse` must keep the dtype {original.dtype}, but gave {sources.dtype}.")
         for name, source in zip(self._names(), [sources] if self.is_tensor else sources):
             is_learned = isinstance(original, Parameter)
             _register(self, name, Parameter(source, original.requires_grad) if is_learned else source.detach())
