@@ -23,7 +23,10 @@ def test_each_public_name_has_an_entry(text):
         home = module.__name__ if module.__name__ in anchors else module.__name__.rpartition(".")[0]
         for name in module.__all__:
             value = getattr(module, name)
-            assert f"{home}.{name}" in anchors or isinstance(value, Unsupported | type(flow))
+            is_layer = home.startswith("fluvial.nn.modules") and getattr(flow.nn, name, None) is value
+            assert f"{'fluvial.nn' if is_layer else home}.{name}" in anchors or isinstance(
+                value, Unsupported | type(flow)
+            )
     assert {"fluvial.Tensor.add_", "fluvial.Tensor.grad", "fluvial.Tensor.to_global"} <= anchors
 
 

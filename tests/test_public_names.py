@@ -1,5 +1,6 @@
 import importlib
 import inspect
+import operator
 import subprocess
 import sys
 
@@ -23,6 +24,8 @@ def test_no_public_name_or_parameter_comes_or_goes_unannounced():
 PASS_ANYTHING_ON = """
     GradScaler.step autograd.Function.apply autograd.Function.backward autograd.Function.forward load
     nn.DataParallel.forward nn.Graph.build nn.Identity nn.Module.forward nn.parallel.DistributedDataParallel.forward
+    nn.modules.Identity nn.modules.linear.Identity nn.modules.lazy.LazyModuleMixin
+    nn.modules.lazy.LazyModuleMixin.initialize_parameters
     nn.utils.skip_init optim.swa_utils.AveragedModel.forward overrides.handle_torch_function serialization.load
     utils.checkpoint.checkpoint utils.data.StackDataset utils.data.dataset.StackDataset
 """
@@ -58,6 +61,19 @@ def test_a_namespace_shows_its_public_names_alone(module):
             assert importlib.import_module(f"{module.__name__}.{name}") is value
         elif callable(value):
             assert is_ours(getattr(value, "func", value)), f"{name} is an imported helper"
+
+
+def test_the_files_of_layers_publish_only_what_pytorchs_do():
+    for module in namespaces(flow.nn.modules):
+        theirs = importlib.import_module(module.__name__.replace("fluvial", "torch"))
+        assert all(name in theirs.__all__ or inspect.ismodule(getattr(theirs, name)) for name in module.__all__)
+
+
+@pytest.mark.parametrize(
+    "path", ["batchnorm._BatchNorm", "conv._ConvNd", "instancenorm._InstanceNorm", "loss._Loss", "utils._pair"]
+)
+def test_private_names_that_libraries_import_are_found(path):
+    assert callable(operator.attrgetter(path)(flow.nn.modules))
 
 
 @pytest.mark.parametrize("name", flow.return_types.__all__)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from fluvial import nn
 from fluvial.core.errors import Unsupported
 from scripts.public_names import attributes
 
@@ -24,12 +25,13 @@ class Namespace:
         namespace = cls(module, {}, [])
         if namespace.path == "fluvial.multiprocessing":  # what it holds is Python's
             return namespace
-        children = []
+        children, repeats_nn = [], namespace.path.startswith("fluvial.nn.modules")
         for name in sorted(module.__all__, key=str.lower):
             if isinstance(value := getattr(module, name), ModuleType):
                 children.append(cls.of(value))
-            elif not isinstance(value, Unsupported):
+            elif not isinstance(value, Unsupported) and not (repeats_nn and name in nn.__all__):
                 namespace.members[name] = value
+        children = [child for child in children if child.members or not repeats_nn]
         namespace.children += [child for child in children if not child.only_repeats(namespace)]
         return namespace
 

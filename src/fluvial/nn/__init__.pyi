@@ -29,6 +29,7 @@ from fluvial.nn import functional as functional
 from fluvial.nn import grad as grad
 from fluvial.nn import graph as graph
 from fluvial.nn import init as init
+from fluvial.nn import modules as modules
 from fluvial.nn import parallel as parallel
 from fluvial.nn import parameter as parameter
 from fluvial.nn import utils as utils
@@ -69,6 +70,7 @@ from fluvial.nn.modules.batchnorm import InstanceNorm1d as InstanceNorm1d
 from fluvial.nn.modules.batchnorm import InstanceNorm2d as InstanceNorm2d
 from fluvial.nn.modules.batchnorm import InstanceNorm3d as InstanceNorm3d
 from fluvial.nn.modules.batchnorm import SyncBatchNorm as SyncBatchNorm
+from fluvial.nn.modules.batchnorm import _LazyNorm
 from fluvial.nn.modules.channelshuffle import ChannelShuffle as ChannelShuffle
 from fluvial.nn.modules.container import ModuleDict as ModuleDict
 from fluvial.nn.modules.container import ModuleList as ModuleList
@@ -81,6 +83,7 @@ from fluvial.nn.modules.conv import Conv3d as Conv3d
 from fluvial.nn.modules.conv import ConvTranspose1d as ConvTranspose1d
 from fluvial.nn.modules.conv import ConvTranspose2d as ConvTranspose2d
 from fluvial.nn.modules.conv import ConvTranspose3d as ConvTranspose3d
+from fluvial.nn.modules.conv import _LazyConv, _LazyConvTranspose
 from fluvial.nn.modules.data_parallel import DataParallel as DataParallel
 from fluvial.nn.modules.distance import CosineSimilarity as CosineSimilarity
 from fluvial.nn.modules.distance import PairwiseDistance as PairwiseDistance
@@ -94,10 +97,10 @@ from fluvial.nn.modules.flatten import Flatten as Flatten
 from fluvial.nn.modules.flatten import Unflatten as Unflatten
 from fluvial.nn.modules.fold import Fold as Fold
 from fluvial.nn.modules.fold import Unfold as Unfold
-from fluvial.nn.modules.lazy import _LazyConv, _LazyConvTranspose, _LazyLinear, _LazyNorm
 from fluvial.nn.modules.linear import Bilinear as Bilinear
 from fluvial.nn.modules.linear import Identity as Identity
 from fluvial.nn.modules.linear import Linear as Linear
+from fluvial.nn.modules.linear import _LazyLinear
 from fluvial.nn.modules.loss import BCELoss as BCELoss
 from fluvial.nn.modules.loss import BCEWithLogitsLoss as BCEWithLogitsLoss
 from fluvial.nn.modules.loss import CosineEmbeddingLoss as CosineEmbeddingLoss

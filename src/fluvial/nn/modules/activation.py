@@ -7,15 +7,15 @@ from fluvial.ir.dtypes import dtype as DType
 from fluvial.nn import functional as F
 from fluvial.nn import init as initializers
 from fluvial.nn.functional.layers import FailedAssertion
-from fluvial.nn.modules.attention import MultiheadAttention as MultiheadAttention  # PyTorch has it here
+from fluvial.nn.modules.attention import MultiheadAttention  # PyTorch has it here
 from fluvial.nn.modules.linear import Where, add_parameters
 from fluvial.nn.modules.module import Module
 from fluvial.nn.parameter import Parameter
 
 __all__ = [
     "CELU", "ELU", "GELU", "GLU", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU", "LogSigmoid",
-    "LogSoftmax", "Mish", "PReLU", "RReLU", "ReLU", "ReLU6", "SELU", "SiLU", "Sigmoid", "Softmax", "Softmax2d",
-    "Softmin", "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink", "Threshold",
+    "LogSoftmax", "Mish", "MultiheadAttention", "PReLU", "RReLU", "ReLU", "ReLU6", "SELU", "SiLU", "Sigmoid", "Softmax",
+    "Softmax2d", "Softmin", "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink", "Threshold",
 ]  # fmt: skip
 
 

@@ -11,13 +11,15 @@ from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.nn import functional as F
 from fluvial.nn.functional.normalization import sync_batch_norm
+from fluvial.nn.modules.lazy import _LazyLayer, lazy_forms
 from fluvial.nn.modules.linear import Where, add_parameters
 from fluvial.nn.modules.module import Module
 from fluvial.nn.modules.normalization import _AffineNorm
 from fluvial.ops import ones, zeros
 
 __all__ = [
-    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "SyncBatchNorm",
+    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LazyBatchNorm1d", "LazyBatchNorm2d", "LazyBatchNorm3d",
+    "SyncBatchNorm",
 ]  # fmt: skip
 
 
@@ -251,3 +253,29 @@ class InstanceNorm3d(_InstanceNorm):
     """
 
     _input_dims = 4, 5
+
+
+class _LazyNorm(_LazyLayer):
+    _size_name = "num_features"
+
+    # As in PyTorch, a lazy instance norm has batch normalization's defaults too.
+    def __init__(
+        self,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Where = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
+
+LazyBatchNorm1d, LazyBatchNorm2d, LazyBatchNorm3d = lazy_forms(
+    _LazyNorm, BatchNorm1d, BatchNorm2d, BatchNorm3d, needs_batch=True
+)
+LazyInstanceNorm1d, LazyInstanceNorm2d, LazyInstanceNorm3d = lazy_forms(
+    _LazyNorm, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
+)

@@ -10,12 +10,16 @@ from fluvial.ir.dtypes import dtype as DType
 from fluvial.nn import functional as F
 from fluvial.nn.functional.convolution import same_padding
 from fluvial.nn.functional.windows import Ints, as_batch, covered_size, window_of
+from fluvial.nn.modules.lazy import _LazyLayer, lazy_forms
 from fluvial.nn.modules.linear import Where, add_parameters, reset_by_fan_in
 from fluvial.nn.modules.module import Module
 from fluvial.nn.modules.utils import as_tuple
 from fluvial.nn.parameter import OptionalParameter, Parameter
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
+__all__ = [
+    "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "LazyConv1d", "LazyConv2d",
+    "LazyConv3d", "LazyConvTranspose1d", "LazyConvTranspose2d", "LazyConvTranspose3d",
+]  # fmt: skip
 
 _PADDING_MODES = "zeros", "reflect", "replicate", "circular"
 
@@ -228,3 +232,62 @@ class ConvTranspose3d(_ConvTransposeNd):
     """
 
     _rank, _convolve = 3, staticmethod(F.conv_transpose3d)
+
+
+class _LazyConv(_LazyLayer):
+    _size_name = "in_channels"
+
+    def __init__(
+        self,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints | str = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Where = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(
+            out_channels, kernel_size, stride, padding, dilation, groups, bias, padding_mode, device, dtype
+        )
+
+
+class _LazyConvTranspose(_LazyLayer):
+    _size_name = "in_channels"
+
+    def __init__(
+        self,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        output_padding: Ints = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Ints = 1,
+        padding_mode: str = "zeros",
+        device: Where = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(
+            out_channels,
+            kernel_size,
+            stride,
+            padding,
+            output_padding,
+            groups,
+            bias,
+            dilation,
+            padding_mode,
+            device,
+            dtype,
+        )
+
+
+LazyConv1d, LazyConv2d, LazyConv3d = lazy_forms(_LazyConv, Conv1d, Conv2d, Conv3d, arguments="5, 1")
+LazyConvTranspose1d, LazyConvTranspose2d, LazyConvTranspose3d = lazy_forms(
+    _LazyConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, arguments="5, 1"
+)

@@ -11,12 +11,6 @@ from fluvial.nn.modules.backward_hooks import BackwardHooks
 if TYPE_CHECKING:
     from fluvial.nn.modules.module import Module
 
-__all__ = [
-    "register_module_buffer_registration_hook", "register_module_forward_hook", "register_module_forward_pre_hook",
-    "register_module_full_backward_hook", "register_module_full_backward_pre_hook",
-    "register_module_module_registration_hook", "register_module_parameter_registration_hook",
-]  # fmt: skip
-
 Hook = Callable[..., Any]
 # Each with the name of the registry that it stands in front of, in every module.
 global_hooks: dict[int, tuple[str, Any]] = {}

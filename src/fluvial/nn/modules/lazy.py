@@ -7,17 +7,9 @@ from typing import Any, ClassVar
 from fluvial.autograd import no_grad
 from fluvial.core.state import forbid_replay
 from fluvial.core.tensor import Tensor
-from fluvial.ir.dtypes import dtype as DType
-from fluvial.nn.functional.windows import Ints
-from fluvial.nn.modules import batchnorm, conv
-from fluvial.nn.modules.linear import Linear, Where
 from fluvial.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
 
-__all__ = [
-    "LazyBatchNorm1d", "LazyBatchNorm2d", "LazyBatchNorm3d", "LazyConv1d", "LazyConv2d", "LazyConv3d",
-    "LazyConvTranspose1d", "LazyConvTranspose2d", "LazyConvTranspose3d", "LazyInstanceNorm1d", "LazyInstanceNorm2d",
-    "LazyInstanceNorm3d", "LazyLinear",
-]  # fmt: skip
+__all__ = ["LazyModuleMixin"]
 
 
 class LazyModuleMixin:
@@ -78,85 +70,8 @@ class _LazyLayer(LazyModuleMixin):
             self.reset_parameters()
 
 
-class _LazyLinear(_LazyLayer):
-    _size_name = "in_features"
-
-    def __init__(self, out_features: int, bias: bool = True, device: Where = None, dtype: DType | None = None) -> None:
-        super().__init__(out_features, bias, device, dtype)
-
-
-class _LazyConv(_LazyLayer):
-    _size_name = "in_channels"
-
-    def __init__(
-        self,
-        out_channels: int,
-        kernel_size: Ints,
-        stride: Ints = 1,
-        padding: Ints | str = 0,
-        dilation: Ints = 1,
-        groups: int = 1,
-        bias: bool = True,
-        padding_mode: str = "zeros",
-        device: Where = None,
-        dtype: DType | None = None,
-    ) -> None:
-        super().__init__(
-            out_channels, kernel_size, stride, padding, dilation, groups, bias, padding_mode, device, dtype
-        )
-
-
-class _LazyConvTranspose(_LazyLayer):
-    _size_name = "in_channels"
-
-    def __init__(
-        self,
-        out_channels: int,
-        kernel_size: Ints,
-        stride: Ints = 1,
-        padding: Ints = 0,
-        output_padding: Ints = 0,
-        groups: int = 1,
-        bias: bool = True,
-        dilation: Ints = 1,
-        padding_mode: str = "zeros",
-        device: Where = None,
-        dtype: DType | None = None,
-    ) -> None:
-        super().__init__(
-            out_channels,
-            kernel_size,
-            stride,
-            padding,
-            output_padding,
-            groups,
-            bias,
-            dilation,
-            padding_mode,
-            device,
-            dtype,
-        )
-
-
-class _LazyNorm(_LazyLayer):
-    _size_name = "num_features"
-
-    # As in PyTorch, a lazy instance norm has batch normalization's defaults too.
-    def __init__(
-        self,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
-        device: Where = None,
-        dtype: DType | None = None,
-        *,
-        bias: bool = True,
-    ) -> None:
-        super().__init__(eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
-
-
-def _lazy(base: type[_LazyLayer], layer: Any, channel_dim: int, arguments: str, shape: tuple[int, ...]) -> Any:
+def lazy_form(base: type[_LazyLayer], layer: Any, channel_dim: int, arguments: str, shape: tuple[int, ...]) -> Any:
+    """The class `Lazy<layer>`. Its example builds it from `arguments`, and calls it on an input of `shape`."""
     name, size_name = f"Lazy{layer.__name__}", base._size_name
     doc = f"""`{layer.__name__}` without `{size_name}`, which it takes from its first input.
 
@@ -166,21 +81,12 @@ def _lazy(base: type[_LazyLayer], layer: Any, channel_dim: int, arguments: str, 
     ('{layer.__name__}', 3)
     """
     facts = {"cls_to_become": layer, "_channel_dim": channel_dim}
-    return type(name, (base, layer), facts | {"__doc__": doc, "__module__": __name__})
+    return type(name, (base, layer), facts | {"__doc__": doc, "__module__": layer.__module__})
 
 
-def _of_each_rank(base: type[_LazyLayer], module: Any, kind: str, arguments: str = "") -> list[Any]:
-    def of_rank(rank: int) -> Any:
-        dim = 1 if kind == "BatchNorm" else -1 - rank  # the others may get no batch
-        return _lazy(base, getattr(module, f"{kind}{rank}d"), dim, arguments, (2, 3, *[2] * rank))
-
-    return [of_rank(rank) for rank in (1, 2, 3)]
-
-
-LazyLinear = _lazy(_LazyLinear, Linear, -1, "5", (2, 3))
-LazyConv1d, LazyConv2d, LazyConv3d = _of_each_rank(_LazyConv, conv, "Conv", "5, 1")
-LazyConvTranspose1d, LazyConvTranspose2d, LazyConvTranspose3d = _of_each_rank(
-    _LazyConvTranspose, conv, "ConvTranspose", "5, 1"
-)
-LazyBatchNorm1d, LazyBatchNorm2d, LazyBatchNorm3d = _of_each_rank(_LazyNorm, batchnorm, "BatchNorm")
-LazyInstanceNorm1d, LazyInstanceNorm2d, LazyInstanceNorm3d = _of_each_rank(_LazyNorm, batchnorm, "InstanceNorm")
+def lazy_forms(base: type[_LazyLayer], *layers: Any, arguments: str = "", needs_batch: bool = False) -> list[Any]:
+    """Those of a layer's classes for one, two and three dimensions."""
+    return [
+        lazy_form(base, layer, 1 if needs_batch else -1 - rank, arguments, (2, 3, *[2] * rank))
+        for rank, layer in enumerate(layers, 1)
+    ]

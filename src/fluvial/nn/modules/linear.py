@@ -10,11 +10,12 @@ from fluvial.core.tensor import Tensor
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.nn import functional as F
 from fluvial.nn import init
+from fluvial.nn.modules.lazy import _LazyLayer, lazy_form
 from fluvial.nn.modules.module import Module
 from fluvial.nn.parameter import OptionalParameter, Parameter
 from fluvial.ops import empty
 
-__all__ = ["Bilinear", "Identity", "Linear"]
+__all__ = ["Bilinear", "Identity", "LazyLinear", "Linear"]
 
 Where: TypeAlias = str | Device | None
 
@@ -119,3 +120,13 @@ class Bilinear(Module):
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, bias={self.bias is not None}"
+
+
+class _LazyLinear(_LazyLayer):
+    _size_name = "in_features"
+
+    def __init__(self, out_features: int, bias: bool = True, device: Where = None, dtype: DType | None = None) -> None:
+        super().__init__(out_features, bias, device, dtype)
+
+
+LazyLinear = lazy_form(_LazyLinear, Linear, -1, "5", (2, 3))

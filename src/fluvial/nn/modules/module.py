@@ -19,8 +19,21 @@ from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
 from fluvial.nn.graph import GraphModule
 from fluvial.nn.modules.changes import Registry, note_change, watch
-from fluvial.nn.modules.hooks import *  # noqa: F403  # programs look for the global hooks in this file
-from fluvial.nn.modules.hooks import Hook, add_hook, call_with_hooks, global_entries, global_hooks, with_options
+from fluvial.nn.modules.hooks import (
+    Hook,
+    add_hook,
+    call_with_hooks,
+    global_entries,
+    global_hooks,
+    register_module_buffer_registration_hook,
+    register_module_forward_hook,
+    register_module_forward_pre_hook,
+    register_module_full_backward_hook,
+    register_module_full_backward_pre_hook,
+    register_module_module_registration_hook,
+    register_module_parameter_registration_hook,
+    with_options,
+)
 from fluvial.nn.modules.loading import IncompatibleKeys, fault_in, load_tensor, load_tree
 from fluvial.nn.modules.substitution import substituted
 from fluvial.nn.parameter import Buffer, Parameter, is_lazy
@@ -28,7 +41,11 @@ from fluvial.ops import empty_like
 from fluvial.optim.optimizer import clear_gradients
 from fluvial.primitives.methods.conversion import MemoryFormat, parse_destination
 
-__all__ = ["Module"]
+__all__ = [
+    "Module", "register_module_buffer_registration_hook", "register_module_forward_hook",
+    "register_module_forward_pre_hook", "register_module_full_backward_hook", "register_module_full_backward_pre_hook",
+    "register_module_module_registration_hook", "register_module_parameter_registration_hook",
+]  # fmt: skip
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
