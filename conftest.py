@@ -14,3 +14,10 @@ collect_ignore += ["tests/ops/new_ops.py"]  # importing it gives `Tensor` new me
 def _names_for_doctests(doctest_namespace):
     doctest_namespace.update(flow=fluvial, np=np)
     fluvial.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder_for_doctests(request):
+    """Examples then write files under plain names, as a reader would."""
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))

@@ -86,8 +86,9 @@ def _real(caller: str, value: Any) -> np.ndarray:
 def create_summary_writer(logdir: checks.Path) -> None:
     """Start a new file in `logdir`, for `tensorboard --logdir`. It closes the one before.
 
-    >>> create_summary_writer(folder := getfixture("tmp_path"))
-    >>> len(list(folder.glob("events.out.tfevents.*")))
+    >>> create_summary_writer("logs")
+    >>> import glob
+    >>> len(glob.glob("logs/events.out.tfevents.*"))
     1
     """
     forbid_replay()
@@ -99,7 +100,7 @@ def create_summary_writer(logdir: checks.Path) -> None:
 def flush_summary_writer() -> None:
     """Put all summaries so far on the disk. That also happens at exit, and on a write 2 seconds after the last flush.
 
-    >>> create_summary_writer(getfixture("tmp_path"))
+    >>> create_summary_writer("logs")
     >>> flush_summary_writer()
     """
     _current("flush_summary_writer").flush()
@@ -108,7 +109,7 @@ def flush_summary_writer() -> None:
 def scalar(value: Any, step: Any, tag: str) -> None:
     """Add a point to the curve `tag`. `value` and `step` are numbers, or tensors of one element.
 
-    >>> create_summary_writer(getfixture("tmp_path"))
+    >>> create_summary_writer("logs")
     >>> scalar(flow.tensor(0.25), 3, "loss")
     """
     if (values := _real("scalar", value)).size != 1:
@@ -121,7 +122,7 @@ def scalar(value: Any, step: Any, tag: str) -> None:
 def histogram(value: Any, step: Any, tag: str) -> None:
     """Count the elements of `value`, in buckets whose bounds grow from 1e-12 by a factor of 1.1, either side of 0.
 
-    >>> create_summary_writer(getfixture("tmp_path"))
+    >>> create_summary_writer("logs")
     >>> histogram(flow.randn(100), 3, "weights")
     """
     values = _real("histogram", value)
@@ -140,7 +141,7 @@ def histogram(value: Any, step: Any, tag: str) -> None:
 def image(value: Any, step: Any = None, tag: str | None = None) -> None:
     """Add uint8 images `[N, H, W, C]`, in grey, RGB or RGBA. If there are several, their tags end in /0, /1 and so on.
 
-    >>> create_summary_writer(getfixture("tmp_path"))
+    >>> create_summary_writer("logs")
     >>> image(flow.zeros(2, 8, 8, 3, dtype=flow.uint8), 3, "samples")
     """
     images, name = array_of(value), "image" if tag is None else checks.text("summary.image", "tag", tag)
@@ -160,7 +161,7 @@ def image(value: Any, step: Any = None, tag: str | None = None) -> None:
 def pb(value: Any, step: Any = None) -> None:
     r"""Add a serialized `Summary` message, given as bytes or as a tensor of them.
 
-    >>> create_summary_writer(getfixture("tmp_path"))
+    >>> create_summary_writer("logs")
     >>> pb(b"\n\x08\n\x01x\x15\x00\x00\x80?", 3)  # x is 1.0
     """
     content = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else array_of(value)

@@ -68,9 +68,8 @@ def save_image(
 ) -> None:
     """Write `make_grid(tensor, **kwargs)` to a file. Floats run from 0 to 1, and bytes are written as they are.
 
-    >>> path = getfixture("tmp_path") / "grey.png"
-    >>> save_image(flow.full((1, 2, 2), 0.5), path)
-    >>> flow.vision.io.open_image(path).getpixel((0, 0))
+    >>> save_image(flow.full((1, 2, 2), 0.5), "grey.png")
+    >>> flow.vision.io.open_image("grey.png").getpixel((0, 0))
     (128, 128, 128)
     """
     grid = make_grid(tensor, **kwargs)
