@@ -107,12 +107,13 @@ class Reference:
         else:
             yield _signature(signature(f"class {path}", cls))
         yield _prose(docstring(cls))
-        if base := next((base for base in cls.__mro__[1:] if base in self.classes), None):
-            yield f"A subclass of {self._link(self.paths_by_id[id(base)])}."
+        ancestors = [base for base in cls.__mro__[1:] if base in self.classes]
+        if bases := [base for base in ancestors if not any(base in other.__mro__[1:] for other in ancestors)]:
+            yield f"A subclass of {' and '.join(self._link(self.paths_by_id[id(base)]) for base in bases)}."
         members = self._members(cls)
         for name, member in members.items():
             # An override without a docstring has nothing to add, except for the arguments of a layer's `forward`.
-            if (text := docstring(member)) or name == "forward" or not hasattr(base, name):
+            if (text := docstring(member)) or name == "forward" or not any(hasattr(base, name) for base in bases):
                 yield f'<div class="member" id="{path}.{name}" markdown>'
                 yield from (_signature(_member(cls, name)), _prose(text), "</div>")
 

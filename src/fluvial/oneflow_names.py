@@ -68,6 +68,7 @@ method(_BorrowedMethod("fluvial:Tensor", "to_global"), "to_consistent")
 
 
 def _is_lazy(tensor: Tensor) -> bool:
+    """Whether the tensor is being traced, and so has no values yet."""
     return pkgutil.resolve_name("fluvial.extras.methods:is_lazy")(tensor)
 
 

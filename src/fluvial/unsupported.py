@@ -50,6 +50,7 @@ def _never(name: str) -> Callable[[Tensor], bool]:
         return False
 
     published(getter, name)
+    getter.__doc__ = "False, since fluvial has no such tensors."
     return getter
 
 

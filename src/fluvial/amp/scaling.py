@@ -135,27 +135,35 @@ class GradScaler:
             self._scale = grown if grown <= _LARGEST_SCALE else self._scale
 
     def is_enabled(self) -> bool:
+        """Whether it scales at all."""
         return self._enabled
 
     def get_scale(self) -> float:
+        """What `scale` multiplies by now. It is 1 if the scaler is disabled."""
         return self._scale if self._enabled else 1.0
 
     def get_growth_factor(self) -> float:
+        """What the scale is multiplied by when it grows."""
         return self._growth_factor
 
     def set_growth_factor(self, new_factor: float) -> None:
+        """Change what the scale is multiplied by when it grows."""
         self._growth_factor = new_factor
 
     def get_backoff_factor(self) -> float:
+        """What the scale is multiplied by after gradients that are not finite."""
         return self._backoff_factor
 
     def set_backoff_factor(self, new_factor: float) -> None:
+        """Change what the scale is multiplied by after gradients that are not finite."""
         self._backoff_factor = new_factor
 
     def get_growth_interval(self) -> int:
+        """How many steps in a row must have finite gradients for the scale to grow."""
         return self._growth_interval
 
     def set_growth_interval(self, new_interval: int) -> None:
+        """Change how many steps in a row must have finite gradients for the scale to grow."""
         self._growth_interval = new_interval
 
     def state_dict(self) -> dict[str, Any]:
@@ -164,6 +172,7 @@ class GradScaler:
         return {key: getattr(self, f"_{key.lstrip('_')}") for key in keys if self._enabled}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go on with the scale and the settings that `state_dict` gave."""
         if missing := [key for key in self.state_dict() if key not in state_dict]:
             raise RuntimeError(f"GradScaler.load_state_dict: {missing} are missing. Was it saved by a disabled scaler?")
         vars(self).update({f"_{key.lstrip('_')}": state_dict[key] for key in self.state_dict()})

@@ -68,6 +68,7 @@ def grad_fn(tensor: Tensor) -> Node | None:
 
 
 def is_leaf(tensor: Tensor) -> bool:
+    """Whether the tensor has no `grad_fn`. Only such tensors get a `grad`, unless `retain_grad` is called."""
     return grad_fn(tensor) is None
 
 
@@ -193,6 +194,7 @@ def retain_grad(tensor: Tensor) -> None:
 
 
 def retains_grad(tensor: Tensor) -> bool:
+    """Whether `retain_grad` has made this tensor, which is no leaf, keep its gradient."""
     return is_retaining(refresh(tensor)._node)
 
 

@@ -17,6 +17,8 @@ __all__ = ["UnpackedDualTensor", "dual_level", "make_dual", "unpack_dual"]
 
 
 class UnpackedDualTensor(NamedTuple):
+    """A dual tensor's value, and its tangent if it has one."""
+
     primal: Tensor
     tangent: Tensor | None
 

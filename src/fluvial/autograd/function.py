@@ -69,6 +69,7 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        """What was given to `save_for_backward`, or in `jvp`, to `save_for_forward`."""
         return self._visible
 
 
@@ -86,6 +87,7 @@ class VmapInfo(NamedTuple):
 
 
 def _undefined(*args: Any, **kwargs: Any) -> Any:
+    """A subclass defines it, as a static method. `backward` turns the outputs' gradients into the inputs'."""
     raise NotImplementedError("A subclass of Function defines its own `forward` and `backward`.")
 
 
@@ -116,6 +118,7 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward`, as one node of the tape whose derivative is `backward`."""
         if hasattr(cls, "setup_context"):
             bound = inspect.signature(_method(cls, "forward")).bind(*args, **kwargs)
             bound.apply_defaults()

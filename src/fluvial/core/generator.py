@@ -60,6 +60,7 @@ class Generator:
         self.manual_seed(0)
 
     def manual_seed(self, seed: int) -> Self:
+        """Start the stream of `seed` from its beginning."""
         if not -(2**63) <= operator.index(seed) < 2**64:
             raise ValueError(f"manual_seed: the seed must fit in 64 bits, but got {seed}.")
         if state.recorder is not None:
@@ -73,6 +74,7 @@ class Generator:
         return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
 
     def initial_seed(self) -> int:
+        """The seed of the current stream."""
         return self._seed
 
     def get_state(self) -> Tensor:
@@ -80,6 +82,7 @@ class Generator:
         return share_array(np.array([self._seed, self._draws, *self._global.position], "<u8").view(np.uint8))
 
     def set_state(self, new_state: Tensor) -> Self:
+        """Go on from where `get_state` was called."""
         if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
             raise TypeError("set_state: expected a uint8 tensor, as `get_state` gives.")
         if new_state.shape == (_PYTORCH_STATE_BYTES,):  # so that a run saved there can resume, with other numbers

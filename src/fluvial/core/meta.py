@@ -37,6 +37,7 @@ class Size(tuple[int, ...]):
         return tuple.__new__(cls, map(operator.index, sizes))
 
     def numel(self) -> int:
+        """The product of the sizes."""
         return math.prod(self)
 
     @overload

@@ -69,41 +69,51 @@ class Tensor(BoundMethods):
 
     @property
     def shape(self) -> Size:
+        """The size of each dimension. A global tensor's is that of the whole."""
         return self._meta.size
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._meta.dtype
 
     @property
     def device(self) -> Device:
+        """Where the elements are stored."""
         return self._meta.device
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return self._meta.ndim
 
     @property
     def is_cpu(self) -> bool:
+        """Whether the elements are in the host's memory."""
         return self._meta.device is CPU
 
     @property
     def is_meta(self) -> bool:
+        """Whether the tensor is on the `meta` device, and so has no values."""
         return self._meta.device is META
 
     @property
     def is_cuda(self) -> bool:
+        """Whether the elements are on a GPU."""
         return self._meta.device.type == "cuda"
 
     def dim(self) -> int:
+        """The number of dimensions."""
         return self._meta.ndim
 
     def numel(self) -> int:
+        """The number of elements."""
         return self._meta.numel
 
     ndimension, nelement = dim, numel
 
     def element_size(self) -> int:
+        """The bytes that one element takes."""
         return self._meta.dtype.itemsize
 
     @overload
@@ -111,6 +121,7 @@ class Tensor(BoundMethods):
     @overload
     def size(self, dim: int) -> int: ...
     def size(self, dim: int | None = None) -> Size | int:
+        """The shape, or the size of one dimension."""
         return self._meta.size if dim is None else self._meta.shape[self._existing_dim(dim)]
 
     @overload
@@ -118,9 +129,11 @@ class Tensor(BoundMethods):
     @overload
     def stride(self, dim: int) -> int: ...
     def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
+        """How many elements of the storage lie between neighbours along each dimension, or along one."""
         return self._meta.strides if dim is None else self._meta.strides[self._existing_dim(dim)]
 
     def storage_offset(self) -> int:
+        """How many elements of the storage come before this tensor's first."""
         return self._offset // self._meta.dtype.itemsize
 
     def _existing_dim(self, dim: int) -> int:

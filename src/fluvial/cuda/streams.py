@@ -40,6 +40,7 @@ class Stream:
 
     @property
     def device(self) -> Any:
+        """This process's GPU."""
         return usable("cuda")
 
     @property
@@ -59,6 +60,7 @@ class Stream:
         return bool(self._native.done)
 
     def record_event(self, event: Event | None = None) -> Event:
+        """Record `event`, or a new one, on this stream, and return it."""
         (event := event or Event()).record(self)
         return event
 
@@ -104,6 +106,7 @@ class Event:
         self._native: Any = None  # until it is recorded
 
     def record(self, stream: Stream | None = None) -> None:
+        """Mark the point that the work queued on `stream`, or else on the current one, has reached."""
         cuda = _cuda()
         self._native = self._native or cuda.Event(**self._options)
         self._native.record((stream or current_stream())._native)
@@ -117,6 +120,7 @@ class Event:
         return self._native is None or bool(self._native.done)
 
     def synchronize(self) -> None:
+        """Wait until the work before the mark is done."""
         if self._native is not None:
             self._native.synchronize()
 

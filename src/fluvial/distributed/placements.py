@@ -59,10 +59,12 @@ class placement:
 
     @property
     def type(self) -> str:
+        """The type of device: "cpu" or "cuda"."""
         return self._device.type
 
     @property
     def ranks(self) -> np.ndarray:
+        """The ranks, in the shape of the mesh."""
         return np.array(self._ranks).reshape(self._mesh)
 
     def _on(self, type: str) -> placement:

@@ -32,6 +32,7 @@ class Constraint:
     event_dim = 0
 
     def check(self, value: Tensor) -> Tensor:
+        """Whether each event in `value` is in the set."""
         raise NotImplementedError(f"{type(self).__name__} has no `check` method. Define one.")
 
     def __repr__(self) -> str:
@@ -67,15 +68,20 @@ class _DependentProperty(property, _Dependent):
 
 
 def is_dependent(constraint: Constraint) -> bool:
+    """Whether the set depends on other values, as a uniform distribution's support does on its bounds."""
     return isinstance(constraint, _Dependent)
 
 
 class _Real(Constraint):
+    """Any number but NaN."""
+
     def check(self, value: Tensor) -> Tensor:
         return ~value.isnan()
 
 
 class _Boolean(Constraint):
+    """0 and 1."""
+
     is_discrete = True
 
     def check(self, value: Tensor) -> Tensor:
@@ -88,16 +94,22 @@ class _BoundedBelow(Constraint):
 
 
 class _GreaterThan(_BoundedBelow):
+    """Numbers above `lower_bound`."""
+
     def check(self, value: Tensor) -> Tensor:
         return value > self.lower_bound
 
 
 class _GreaterThanEq(_BoundedBelow):
+    """Numbers from `lower_bound` up."""
+
     def check(self, value: Tensor) -> Tensor:
         return value >= self.lower_bound
 
 
 class _IntegerGreaterThan(_BoundedBelow):
+    """Whole numbers from `lower_bound` up."""
+
     is_discrete = True
 
     def check(self, value: Tensor) -> Tensor:
@@ -105,6 +117,8 @@ class _IntegerGreaterThan(_BoundedBelow):
 
 
 class _LessThan(Constraint):
+    """Numbers below `upper_bound`."""
+
     def __init__(self, upper_bound: Bound) -> None:
         self.upper_bound = upper_bound
 
@@ -121,15 +135,19 @@ class _Bounded(Constraint):
 
 
 class _Interval(_Bounded):
-    pass
+    """Numbers from `lower_bound` to `upper_bound`, both included."""
 
 
 class _HalfOpenInterval(_Bounded):
+    """Numbers from `lower_bound` up to, but without, `upper_bound`."""
+
     def check(self, value: Tensor) -> Tensor:
         return (value >= self.lower_bound) & (value < self.upper_bound)
 
 
 class _IntegerInterval(_Bounded):
+    """Whole numbers from `lower_bound` to `upper_bound`, both included."""
+
     is_discrete = True
 
     def check(self, value: Tensor) -> Tensor:
@@ -137,6 +155,8 @@ class _IntegerInterval(_Bounded):
 
 
 class _Simplex(Constraint):
+    """Vectors without negative elements that sum to 1."""
+
     event_dim = 1
 
     def check(self, value: Tensor) -> Tensor:
@@ -146,6 +166,8 @@ class _Simplex(Constraint):
 
 
 class _OneHot(Constraint):
+    """Vectors of zeros and a single 1."""
+
     is_discrete, event_dim = True, 1
 
     def check(self, value: Tensor) -> Tensor:
@@ -153,6 +175,8 @@ class _OneHot(Constraint):
 
 
 class _Multinomial(Constraint):
+    """Vectors without negative elements that sum to at most `upper_bound`."""
+
     is_discrete, event_dim = True, 1
 
     def __init__(self, upper_bound: Bound) -> None:
@@ -163,6 +187,8 @@ class _Multinomial(Constraint):
 
 
 class _LowerTriangular(Constraint):
+    """Matrices with only zeros above the diagonal."""
+
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
@@ -170,17 +196,23 @@ class _LowerTriangular(Constraint):
 
 
 class _LowerCholesky(_LowerTriangular):
+    """Lower triangular matrices with a positive diagonal."""
+
     def check(self, value: Tensor) -> Tensor:
         return super().check(value) & (value.diagonal(0, -2, -1) > 0).all(-1)
 
 
 class _CorrCholesky(_LowerCholesky):
+    """Cholesky factors of correlation matrices: their rows have length 1."""
+
     def check(self, value: Tensor) -> Tensor:
         tolerance = 10 * value.shape[-1] * ops.finfo(value.dtype).eps
         return super().check(value) & ((value.detach().norm(dim=-1) - 1).abs() <= tolerance).all(-1)
 
 
 class _Square(Constraint):
+    """Matrices with as many rows as columns."""
+
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
@@ -193,16 +225,22 @@ class _Square(Constraint):
 
 
 class _Symmetric(_Square):
+    """Matrices that equal their transposes, but for rounding."""
+
     def _check_square(self, value: Tensor) -> Tensor:
         return value.isclose(value.mT, atol=1e-6).all((-2, -1))
 
 
 class _PositiveSemidefinite(_Symmetric):
+    """Symmetric matrices with no negative eigenvalue."""
+
     def _check_square(self, value: Tensor) -> Tensor:
         return super()._check_square(value) & (linalg.eigvalsh(value) >= 0).all(-1)
 
 
 class _PositiveDefinite(_Symmetric):
+    """Symmetric matrices whose eigenvalues are all positive."""
+
     def _check_square(self, value: Tensor) -> Tensor:
         return super()._check_square(value) & (linalg.cholesky_ex(value).info == 0)
 

@@ -26,14 +26,17 @@ class ByProbsOrLogits(Distribution):
 
     @lazy_property
     def probs(self) -> Tensor:
+        """The probabilities. They are worked out if `logits` were given."""
         return logits_to_probs(self.logits, self._is_binary)
 
     @lazy_property
     def logits(self) -> Tensor:
+        """The log-odds, or for categories the log-probabilities. They are worked out if `probs` were given."""
         return probs_to_logits(self.probs, self._is_binary)
 
     @property
     def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`."""
         return self._given.shape
 
     @property

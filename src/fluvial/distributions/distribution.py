@@ -26,6 +26,8 @@ Parameter: TypeAlias = Tensor | float
 class Distribution:
     """A batch of probability distributions. A draw has the shape `sample_shape + batch_shape + event_shape`.
 
+    `support` is the constraint that its draws satisfy, and `arg_constraints` has one for each parameter.
+
     Unless `validate_args` is false, parameters and values that are out of range raise `ValueError`. That needs their
     values, so only shapes are checked on the meta device, under a transform such as `vmap`, and while compiling.
 
@@ -76,26 +78,32 @@ class Distribution:
 
     @property
     def batch_shape(self) -> Size:
+        """The shape of the batch of distributions."""
         return self._batch_shape
 
     @property
     def event_shape(self) -> Size:
+        """The shape of one draw from one of them."""
         return self._event_shape
 
     @property
     def mean(self) -> Tensor:
+        """The expected value of a draw."""
         raise self._lacks("mean")
 
     @property
     def mode(self) -> Tensor:
+        """The most likely value."""
         raise self._lacks("mode")
 
     @property
     def variance(self) -> Tensor:
+        """The variance of each element of a draw."""
         raise self._lacks("variance")
 
     @property
     def stddev(self) -> Tensor:
+        """The square root of `variance`."""
         return self.variance.sqrt()
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
@@ -108,6 +116,7 @@ class Distribution:
         raise self._lacks("rsample")
 
     def sample_n(self, n: int) -> Tensor:
+        """`sample((n,))`."""
         return self.sample((n,))
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -123,9 +132,11 @@ class Distribution:
         raise self._lacks("icdf")
 
     def entropy(self) -> Tensor:
+        """The entropy of each distribution in the batch, in nats."""
         raise self._lacks("entropy")
 
     def perplexity(self) -> Tensor:
+        """`exp(entropy())`."""
         return self.entropy().exp()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:

@@ -132,14 +132,17 @@ class MultivariateNormal(Gaussian):
 
     @lazy_property
     def scale_tril(self) -> Tensor:
+        """The lower Cholesky factor of `covariance_matrix`."""
         return self._matrices(self._unbroadcasted_scale_tril)
 
     @lazy_property
     def covariance_matrix(self) -> Tensor:
+        """The covariance of each pair of elements of a draw."""
         return self._matrices(self._unbroadcasted_scale_tril @ self._unbroadcasted_scale_tril.mT)
 
     @lazy_property
     def precision_matrix(self) -> Tensor:
+        """The inverse of `covariance_matrix`."""
         inverse = _inverse_of_lower(self._unbroadcasted_scale_tril)
         return self._matrices(inverse.mT @ inverse)
 
@@ -186,14 +189,17 @@ class LowRankMultivariateNormal(Gaussian):
 
     @property
     def covariance_matrix(self) -> Tensor:
+        """The covariance of each pair of elements of a draw."""
         return self._matrices(self._covariance())
 
     @property
     def scale_tril(self) -> Tensor:
+        """The lower Cholesky factor of `covariance_matrix`."""
         return self._matrices(linalg.cholesky(self._covariance()))
 
     @property
     def precision_matrix(self) -> Tensor:
+        """The inverse of `covariance_matrix`."""
         return self._matrices(self._diagonal.reciprocal().diag_embed() - self._correction.mT @ self._correction)
 
     def _covariance(self) -> Tensor:

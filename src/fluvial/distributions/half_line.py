@@ -108,10 +108,12 @@ class Chi2(Gamma):
 
     @property
     def concentration(self) -> Tensor:  # type: ignore[override]
+        """Half of `df`."""
         return self.df / 2
 
     @property
     def rate(self) -> Tensor:  # type: ignore[override]
+        """One half."""
         return full_like(self.concentration, 0.5)
 
 

@@ -75,14 +75,17 @@ class _Relaxed(TransformedDistribution):
 
     @property
     def temperature(self) -> Parameter:
+        """The lower it is, the closer the draws are to discrete ones."""
         return self.base_dist.temperature
 
     @property
     def probs(self) -> Tensor:
+        """The probabilities of the discrete distribution that this one relaxes."""
         return self.base_dist.probs
 
     @property
     def logits(self) -> Tensor:
+        """The logits of the discrete distribution that this one relaxes."""
         return self.base_dist.logits
 
 

@@ -108,10 +108,12 @@ class LogNormal(TransformedDistribution):
 
     @property
     def loc(self) -> Tensor:
+        """The mean of the normal distribution that is transformed."""
         return self.base_dist.loc
 
     @property
     def scale(self) -> Tensor:
+        """The standard deviation of the normal distribution that is transformed."""
         return self.base_dist.scale
 
     @property
@@ -143,8 +145,10 @@ class LogisticNormal(TransformedDistribution):
 
     @property
     def loc(self) -> Tensor:
+        """The mean of the normal distribution that is transformed."""
         return self.base_dist.base_dist.loc  # type: ignore[attr-defined]
 
     @property
     def scale(self) -> Tensor:
+        """The standard deviation of the normal distribution that is transformed."""
         return self.base_dist.base_dist.scale  # type: ignore[attr-defined]

@@ -125,6 +125,7 @@ class Graph:
 
     @property
     def name(self) -> str:
+        """The name of its class."""
         return type(self).__name__
 
     @property
@@ -134,6 +135,7 @@ class Graph:
 
     @property
     def is_compiled(self) -> bool:
+        """Whether it has been built, after which its `config` cannot change."""
         return self.config._is_fixed
 
     # Running

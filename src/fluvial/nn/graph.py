@@ -74,6 +74,7 @@ class GraphModule:
 
     @property
     def stage_id(self) -> int | None:
+        """The pipeline stage that the module has been given, if any."""
         return stage.number if (stage := self._stage()) else None
 
     @stage_id.setter

@@ -99,6 +99,7 @@ class _Uninitialized(Tensor):
     data: Any = property(lambda self: self._stand_in, _replace_stand_in)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Another uninitialized tensor, with the dtype and the device that `Tensor.to` would give."""
         return self._like(self._stand_in.to(*args, **kwargs), self.requires_grad)
 
     def detach(self) -> Self:

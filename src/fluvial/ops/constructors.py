@@ -81,7 +81,8 @@ class _TensorType(type):
 @functools.cache
 def tensor_type(dtype: DType, is_cuda: bool = False) -> Any:
     module = "fluvial.cuda" if is_cuda else "fluvial"
-    return _TensorType(_NAMES[dtype], (), {"dtype": dtype, "is_cuda": is_cuda, "__module__": module})
+    doc = f"`Tensor(...)` for {dtype._name} on {'a GPU' if is_cuda else 'the CPU'}. Every such tensor is an instance."
+    return _TensorType(_NAMES[dtype], (), {"dtype": dtype, "is_cuda": is_cuda, "__module__": module, "__doc__": doc})
 
 
 BoolTensor, ByteTensor, CharTensor = map(tensor_type, (dtypes.bool, dtypes.uint8, dtypes.int8))

@@ -48,26 +48,33 @@ class _Elements:
 
     @property
     def device(self) -> Device:
+        """Where the memory is."""
         return self._flat.device
 
     def size(self) -> int:
+        """The number of elements."""
         return len(self._flat)
 
     __len__ = size
 
     def nbytes(self) -> int:
+        """The size of the memory, in bytes."""
         return self._flat.nbytes
 
     def element_size(self) -> int:
+        """The bytes that one element takes."""
         return self._flat.itemsize
 
     def data_ptr(self) -> int:
+        """The address of the first element, or 0 if there is none."""
         return self._flat.data_ptr() if len(self) else 0
 
     def untyped(self) -> UntypedStorage:
+        """The same memory, as bytes."""
         return UntypedStorage._on(self._flat.view(dtypes.uint8))
 
     def tolist(self) -> list[Any]:
+        """The elements, as Python's numbers."""
         return self._flat.tolist()
 
     def __iter__(self) -> Iterator[Any]:
@@ -87,32 +94,40 @@ class _Elements:
         self._flat[index] = value
 
     def fill_(self, value: complex) -> Self:
+        """Set every element to `value`."""
         self._flat.fill_(value)
         return self
 
     def copy_(self, source: _Elements, non_blocking: bool = False) -> Self:
+        """Take over the bytes of a storage that has as many."""
         if not is_storage(source) or source.nbytes() != self.nbytes():
             raise RuntimeError(f"copy_: expected a storage of {self.nbytes()} bytes, but got {source!r}.")
         self.untyped()._flat.copy_(source.untyped()._flat)
         return self
 
     def clone(self) -> Self:
+        """A copy, in new memory."""
         return self._on(self._flat.clone())
 
     def to(self, *, device: str | int | Device, non_blocking: bool = False) -> Self:
+        """A copy on `device`, or this storage if it is there already."""
         moved = self._flat.to(device, non_blocking=non_blocking)
         return self if moved is self._flat else self._on(moved)
 
     def cpu(self) -> Self:
+        """`to` the CPU."""
         return self.to(device="cpu")
 
     def cuda(self, device: str | int | Device | None = None, non_blocking: bool = False) -> Self:
+        """`to` a GPU."""
         return self.to(device="cuda" if device is None else device, non_blocking=non_blocking)
 
     def is_shared(self) -> bool:
+        """Whether other processes can share the memory."""
         return self._flat.is_shared()
 
     def resize_(self, size: int) -> Self:
+        """Refuses any size but the present one. Use the tensor's `resize_` or `set_`."""
         if size != len(self):
             raise NotImplementedError("resize_: a storage keeps its size. Use the tensor's `resize_` or `set_`.")
         return self
@@ -202,7 +217,8 @@ class TypedStorage(_Elements):
 
 
 def _storage_class(name: str, dtype: DType) -> Any:
-    return type(f"{name}Storage", (TypedStorage,), {"dtype": dtype, "__module__": "fluvial"})
+    doc = f"A `TypedStorage` of {dtype._name}."
+    return type(f"{name}Storage", (TypedStorage,), {"dtype": dtype, "__module__": "fluvial", "__doc__": doc})
 
 
 BoolStorage, ByteStorage = _storage_class("Bool", dtypes.bool), _storage_class("Byte", dtypes.uint8)

@@ -92,6 +92,7 @@ class Optimizer(Hooked):
         raise NotImplementedError(f"{type(self).__name__} has no `step` method. Define one.")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the parameters' gradients, or unless `set_to_none`, fill them with zeros."""
         for group in self.param_groups:
             clear_gradients(group["params"], set_to_none)
 

@@ -76,6 +76,7 @@ class profile:
         self._start: int | None = None
 
     def start(self) -> None:
+        """Begin to record, as entering a `with` block does."""
         if not _lock.acquire(blocking=False):
             raise RuntimeError("profile: another profile is being taken. Stop that one first.")
         _marked.clear()
@@ -83,6 +84,7 @@ class profile:
         self._start, self._events = timeline.now(), None
 
     def stop(self) -> None:
+        """End the recording, as leaving the `with` block does."""
         if self._start is None:
             raise RuntimeError("profile: it is not running. Call `start` first.")
         first, self._start, last = self._start, None, timeline.now()

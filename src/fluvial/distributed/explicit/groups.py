@@ -47,6 +47,7 @@ class ProcessGroup:
         return self._ranks.index(env.get_rank())
 
     def size(self) -> int:
+        """The number of its ranks."""
         return len(self._ranks)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ProcessGroup:

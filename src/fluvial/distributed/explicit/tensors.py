@@ -52,6 +52,7 @@ class Work:
         return True
 
     def is_completed(self) -> bool:
+        """Whether `wait` would return at once."""
         return True
 
     def result(self) -> list[Tensor]:

@@ -34,12 +34,14 @@ class Transform:
 
     @property
     def event_dim(self) -> int:
+        """The number of dimensions of an event, if that is the same before and after."""
         if self.domain.event_dim != self.codomain.event_dim:
             raise ValueError(f"{type(self).__name__} changes event_dim. Use that of its `domain` or `codomain`.")
         return self.domain.event_dim
 
     @property
     def inv(self) -> Transform:
+        """The inverse transform."""
         return _InverseTransform(self)
 
     @property
@@ -48,6 +50,7 @@ class Transform:
         raise NotImplementedError(f"{type(self).__name__} has no `sign`.")
 
     def with_cache(self, cache_size: int = 1) -> Transform:
+        """This transform with that `cache_size`. With 1, it remembers its last input and output."""
         if cache_size == self._cache_size:
             return self
         new = copy.copy(self)
@@ -84,9 +87,11 @@ class Transform:
         raise NotImplementedError(f"{type(self).__name__} has no `log_abs_det_jacobian`.")
 
     def forward_shape(self, shape: Shape) -> Size:
+        """The shape of the result, for an input of `shape`."""
         return Size(shape)
 
     def inverse_shape(self, shape: Shape) -> Size:
+        """The shape of the input, for a result of `shape`."""
         return Size(shape)
 
     def __eq__(self, other: object) -> bool:

@@ -41,10 +41,12 @@ class CombinedOptimizer(Optimizer, is_replayable=True):
 
     @property
     def param_groups(self) -> list[Group]:  # type: ignore[override]
+        """The groups of all the optimizers, in order."""
         return [group for part in self.optimizers for group in part.param_groups]
 
     @property
     def state(self) -> Any:  # type: ignore[override]
+        """The state of all the optimizers, by parameter."""
         return ChainMap(*(dict(part.state) for part in self.optimizers))
 
     def add_param_group(self, param_group: Group) -> None:

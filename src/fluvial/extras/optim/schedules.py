@@ -27,6 +27,7 @@ class Schedule(LRScheduler):
 
     @property
     def last_step(self) -> int:
+        """OneFlow's name for `last_epoch`."""
         return self.last_epoch
 
     def _rate(self, base: Rate, step: int) -> Rate:

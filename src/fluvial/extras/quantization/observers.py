@@ -77,6 +77,7 @@ class MovingAverageMinMaxObserver(OnGrid):
         self.register_buffer("moving_min", ops.zeros(1))
 
     def reset_running_stats(self) -> None:
+        """Set the moving minimum and maximum to 0."""
         self.moving_max.zero_()
         self.moving_min.zero_()
 

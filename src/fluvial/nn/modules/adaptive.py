@@ -64,6 +64,7 @@ class AdaptiveLogSoftmaxWithLoss(Module):
             self.tail.append(Sequential(*(Linear(*pair, False, device, dtype) for pair in itertools.pairwise(sizes))))
 
     def reset_parameters(self) -> None:
+        """Draw the weights of the head and of each cluster anew."""
         for layer in self.modules():
             if isinstance(layer, Linear):
                 layer.reset_parameters()

@@ -57,11 +57,13 @@ class _NormBase(_AffineNorm):
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
+        """Set the running mean to 0 and the running variance to 1, and count batches from 0."""
         for statistic, start in (self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0):
             if self.track_running_stats and statistic is not None:
                 statistic.fill_(start)
 
     def reset_parameters(self) -> None:
+        """`reset_running_stats`, and set the weight to 1 and the bias to 0."""
         self.reset_running_stats()
         super().reset_parameters()
 

@@ -58,11 +58,13 @@ class _ModuleSequence(_Container):
         self._modules = {str(number): module for number, module in enumerate(modules)}
 
     def append(self, module: Module) -> Self:
+        """Add a module at the end."""
         # A slice of a Sequential keeps its names, so the next number may be taken.
         self.add_module(next(str(n) for n in itertools.count(len(self)) if str(n) not in self._modules), module)
         return self
 
     def extend(self, modules: Iterable[Module]) -> Self:
+        """Add modules at the end."""
         for module in list(modules):
             self.append(module)
         return self
@@ -70,6 +72,7 @@ class _ModuleSequence(_Container):
     __iadd__ = extend
 
     def insert(self, index: int, module: Module) -> Self:
+        """Add a module before position `index`."""
         if not isinstance(module, Module):
             raise TypeError(f"insert: expected a module, but got {type(module).__name__}.")
         modules = list(self)
@@ -78,6 +81,7 @@ class _ModuleSequence(_Container):
         return self
 
     def pop(self, key: int | slice) -> Any:
+        """Remove the module at a position, or those of a slice, and return what was removed."""
         removed = self[key]
         del self[key]
         return removed
@@ -177,21 +181,27 @@ class ModuleDict(_Container):
         return key in self._entries()
 
     def keys(self) -> KeysView[str]:
+        """The names, in the order in which they were added."""
         return self._entries().keys()
 
     def values(self) -> ValuesView[Any]:
+        """The modules, in the order of `keys`."""
         return self._entries().values()
 
     def items(self) -> ItemsView[str, Any]:
+        """Each name with its module."""
         return self._entries().items()
 
     def pop(self, key: str) -> Any:
+        """Remove the module of that name, and return it."""
         return self._modules.pop(key)
 
     def clear(self) -> None:
+        """Remove all the modules."""
         self._modules.clear()
 
     def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
+        """Add or replace modules, from a mapping or from pairs."""
         for key, module in dict(modules).items():
             self[key] = module
 
@@ -233,11 +243,13 @@ class ParameterList(Module):
         setattr(self, str(_position(self, idx)), _learned(param))
 
     def append(self, value: Any) -> Self:
+        """Add a value at the end. A tensor becomes a parameter."""
         setattr(self, str(self._size), _learned(value))
         self._size += 1
         return self
 
     def extend(self, values: Iterable[Any]) -> Self:
+        """`append` each of the values."""
         if isinstance(values, Tensor):
             raise TypeError("ParameterList: expected an iterable of tensors, but got one tensor. Put it in a list.")
         for value in list(values):
@@ -279,6 +291,7 @@ class ParameterDict(Module):
         delattr(self, key)
 
     def keys(self) -> KeysView[str]:
+        """The names, in the order in which they were added."""
         watch(self)
         return self._keys.keys()
 
@@ -297,30 +310,36 @@ class ParameterDict(Module):
     values, items, get, setdefault = Mapping.values, Mapping.items, Mapping.get, MutableMapping.setdefault
 
     def pop(self, key: str) -> Any:
+        """Remove the entry of that name, and return its value."""
         value = self[key]
         del self[key]
         return value
 
     def popitem(self) -> tuple[str, Any]:
+        """Remove the last entry, and return its name and its value."""
         if not self._keys:
             raise KeyError("popitem: the ParameterDict is empty")
         key = list(self)[-1]
         return key, self.pop(key)
 
     def clear(self) -> None:
+        """Remove all the entries."""
         for key in list(self):
             del self[key]
 
     def update(self, parameters: Any) -> None:
+        """Add or replace entries. Those of a mapping come in sorted order, unless it is an `OrderedDict`."""
         entries = dict(parameters)
         is_unordered = isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict)
         for key in sorted(entries) if is_unordered else entries:
             self[key] = entries[key]
 
     def copy(self) -> ParameterDict:
+        """Another `ParameterDict` of the same parameters."""
         return ParameterDict(self)
 
     def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        """A new `ParameterDict`, with `default` under each of `keys`."""
         return ParameterDict((key, default) for key in keys)
 
     def __ior__(self, other: ParameterDict) -> Self:

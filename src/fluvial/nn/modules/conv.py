@@ -69,6 +69,7 @@ class _ConvNd(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weight and the bias uniformly, within one over the root of the fan-in."""
         reset_by_fan_in(self.weight, self.bias)
 
     def extra_repr(self) -> str:

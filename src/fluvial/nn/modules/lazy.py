@@ -22,9 +22,11 @@ class LazyModuleMixin:
         self._initialize_hook = self.register_forward_pre_hook(LazyModuleMixin._initialize, with_kwargs=True).id
 
     def initialize_parameters(self, *args: Any, **kwargs: Any) -> None:
+        """Override it to `materialize` the parameters and buffers, given the arguments of the first call."""
         raise NotImplementedError(f"{type(self).__name__} is lazy, so it must define `initialize_parameters`.")
 
     def has_uninitialized_params(self: Any) -> bool:
+        """Whether a parameter or buffer of its own still waits for its shape."""
         return any(map(is_lazy, (self._parameters | self._buffers).values()))
 
     def _initialize(self: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

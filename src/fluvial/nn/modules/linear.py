@@ -69,6 +69,7 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weight and the bias uniformly, within one over the root of `in_features`."""
         reset_by_fan_in(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -110,6 +111,7 @@ class Bilinear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weight and the bias uniformly, within one over the root of `in1_features`."""
         bound = self.in1_features**-0.5
         for tensor in self.weight, self.bias:
             if tensor is not None:

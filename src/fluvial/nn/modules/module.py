@@ -100,6 +100,7 @@ class Module:
     # Calling
 
     def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The computation, which a subclass defines. Call the module itself, so that its hooks run."""
         raise NotImplementedError(f'Module [{self._get_name()}] is missing the required "forward" function')
 
     forward: Callable[..., Any] = _missing_forward
@@ -280,23 +281,29 @@ class Module:
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers and their dotted names. A tied one comes once, under its first name."""
         watch(self)
         return self._named_members("_buffers", prefix, recurse, remove_duplicate)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly below this one, with their names."""
         watch(self)
         return self._named_members("_modules", "", recurse=False, unique=True)
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        """This module and all below it."""
         return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters, each once. With `recurse`, those of the modules below come too."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The buffers, each once. With `recurse`, those of the modules below come too."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def children(self) -> Iterator[Module]:
+        """The modules directly below this one."""
         return (child for _, child in self.named_children())
 
     def _member_at(self, target: str, registry: str) -> Any:
@@ -326,9 +333,11 @@ class Module:
         setattr(parent, name, module)
 
     def get_parameter(self, target: str) -> Parameter:
+        """The parameter with a dotted name, such as 'head.weight'."""
         return self._member_at(target, "_parameters")
 
     def get_buffer(self, target: str) -> Tensor:
+        """The buffer with a dotted name, such as 'norm.running_mean'."""
         return self._member_at(target, "_buffers")
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
@@ -351,6 +360,7 @@ class Module:
         return self
 
     def eval(self) -> Self:
+        """`train(False)`."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
@@ -360,6 +370,7 @@ class Module:
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the parameters' gradients, or unless `set_to_none`, fill them with zeros."""
         clear_gradients(self.parameters(), set_to_none)
 
     # Conversions
@@ -433,21 +444,27 @@ class Module:
         return self._convert_each_once(lambda tensor: tensor.type(dst_type))
 
     def cpu(self) -> Self:
+        """Move the parameters and buffers to the CPU."""
         return self.to("cpu")
 
     def cuda(self, device: int | str | Device | None = None) -> Self:
+        """Move the parameters and buffers to a GPU."""
         return self.to(Device("cuda", device) if device is None or isinstance(device, int) else device)
 
     def half(self) -> Self:
+        """Convert the floating-point parameters and buffers to float16."""
         return self._cast_floats(dtypes.float16)
 
     def bfloat16(self) -> Self:
+        """Convert the floating-point parameters and buffers to bfloat16."""
         return self._cast_floats(dtypes.bfloat16)
 
     def float(self) -> Self:
+        """Convert the floating-point parameters and buffers to float32."""
         return self._cast_floats(dtypes.float32)
 
     def double(self) -> Self:
+        """Convert the floating-point parameters and buffers to float64."""
         return self._cast_floats(dtypes.float64)
 
     # State dicts
@@ -461,6 +478,7 @@ class Module:
         raise RuntimeError(f"{self._get_name()} has no extra state. Override `get_extra_state` to give it some.")
 
     def set_extra_state(self, state: Any) -> None:
+        """Override it to take back, in `load_state_dict`, what `get_extra_state` gave."""
         raise RuntimeError(f"{self._get_name()} has no extra state. Override `set_extra_state` to give it some.")
 
     def _overrides(self, name: str) -> bool:

@@ -23,6 +23,7 @@ class _AffineNorm(Module):
     bias: OptionalParameter
 
     def reset_parameters(self) -> None:
+        """Set the weight to 1 and the bias to 0."""
         if self.weight is not None:
             init.ones_(self.weight)
         if self.bias is not None:
@@ -89,6 +90,7 @@ class RMSNorm(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Set the weight to 1."""
         if self.weight is not None:
             init.ones_(self.weight)
 

@@ -32,6 +32,7 @@ class _Recurrent(Module):
     hidden_size: int
 
     def reset_parameters(self) -> None:
+        """Draw each parameter uniformly, within one over the root of `hidden_size`."""
         bound = self.hidden_size**-0.5 if self.hidden_size else 0.0
         for parameter in self.parameters():
             init.uniform_(parameter, -bound, bound)
@@ -156,11 +157,13 @@ class RNNBase(_Recurrent):
         self._check_features(input)
 
     def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, ...]:
+        """The shape of the hidden state for that batch."""
         return self._state_shapes(self._batch_size(input, batch_sizes))[0]
 
     def check_hidden_size(
         self, hx: Tensor, expected_hidden_size: tuple[int, ...], msg: str = "expected a state of {}, but got {}."
     ) -> None:
+        """Raise `msg`, formatted with both shapes, unless `hx` has the expected one."""
         if hx.shape != expected_hidden_size:
             raise self._refusal(RuntimeError, msg.format(expected_hidden_size, list(hx.shape)))
 
@@ -281,6 +284,7 @@ class LSTM(RNNBase):
         super().__init__("LSTM", *settings, device, dtype)
 
     def get_expected_cell_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, ...]:
+        """The shape of the cell for that batch."""
         return self._state_shapes(self._batch_size(input, batch_sizes))[1]
 
 

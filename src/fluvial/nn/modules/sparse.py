@@ -57,6 +57,7 @@ class _Table(Module):
             self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the table from the standard normal distribution, with zeros in the row `padding_idx`."""
         init.normal_(self.weight)
         self._fill_padding_idx_with_zero()
 

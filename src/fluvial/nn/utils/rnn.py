@@ -58,43 +58,56 @@ class PackedSequence(_Fields):
         return type(self)(data, self.batch_sizes, *(None if x is None else x.to(data.device) for x in self[2:]))
 
     def cpu(self, *args: Any, **kwargs: Any) -> Self:
+        """`to` the CPU, with any other arguments of `Tensor.to`."""
         return self.to("cpu", *args, **kwargs)
 
     def cuda(self, *args: Any, **kwargs: Any) -> Self:
+        """`to` a GPU, with the arguments of `Tensor.cuda`."""
         return self.to(self.data.cuda(*args, **kwargs))
 
     def double(self) -> Self:
+        """With `data` as float64."""
         return self.to(dtypes.float64)
 
     def float(self) -> Self:
+        """With `data` as float32."""
         return self.to(dtypes.float32)
 
     def half(self) -> Self:
+        """With `data` as float16."""
         return self.to(dtypes.float16)
 
     def long(self) -> Self:
+        """With `data` as int64."""
         return self.to(dtypes.int64)
 
     def int(self) -> Self:
+        """With `data` as int32."""
         return self.to(dtypes.int32)
 
     def short(self) -> Self:
+        """With `data` as int16."""
         return self.to(dtypes.int16)
 
     def char(self) -> Self:
+        """With `data` as int8."""
         return self.to(dtypes.int8)
 
     def byte(self) -> Self:
+        """With `data` as uint8."""
         return self.to(dtypes.uint8)
 
     def pin_memory(self) -> Self:
+        """With `data` in pinned memory."""
         return self._replace(data=self.data.pin_memory())
 
     def is_pinned(self) -> bool:
+        """Whether `data` is in pinned memory."""
         return self.data.is_pinned()
 
     @property
     def is_cuda(self) -> bool:
+        """Whether `data` is on a GPU."""
         return self.data.is_cuda
 
 

@@ -21,17 +21,23 @@ __all__ = [
 
 
 class SvdResult(NamedTuple):
+    """The factors of `U @ diag(S) @ V.mH`, with the singular values in descending order."""
+
     U: Tensor
     S: Tensor
     V: Tensor
 
 
 class GeqrfResult(NamedTuple):
+    """`R` and the Householder vectors in one matrix, and the reflections' scales, in LAPACK's form."""
+
     a: Tensor
     tau: Tensor
 
 
 class TriangularSolveResult(NamedTuple):
+    """The solution, and a copy of the triangular matrix."""
+
     solution: Tensor
     cloned_coefficient: Tensor
 

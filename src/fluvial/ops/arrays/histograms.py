@@ -21,6 +21,8 @@ __all__ = ["bincount", "histc", "histogram", "histogramdd"]
 
 
 class Histogram(NamedTuple):
+    """The count, weight or density in each bin, and the bins' edges."""
+
     hist: Tensor
     bin_edges: Any  # a tensor, or from `histogramdd` one for each dimension
 

@@ -33,11 +33,15 @@ Dims: TypeAlias = int | Sequence[int] | None
 
 
 class ValuesAndIndices(NamedTuple):
+    """The values that were found, and their positions along the dimension."""
+
     values: Tensor
     indices: Tensor
 
 
 class MinAndMax(NamedTuple):
+    """The least and the greatest values."""
+
     min: Tensor
     max: Tensor
 

@@ -19,27 +19,37 @@ __all__ = [
 
 
 class SvdResult(NamedTuple):
+    """The factors of `U @ diag(S) @ Vh`, with the singular values in descending order."""
+
     U: Tensor
     S: Tensor
     Vh: Tensor
 
 
 class EigResult(NamedTuple):
+    """The eigenvalues, and a matrix with an eigenvector for each as its columns."""
+
     eigenvalues: Tensor
     eigenvectors: Tensor
 
 
 class CholeskyExResult(NamedTuple):
+    """The factor, and 0 or the order of the first leading minor that is not positive definite."""
+
     L: Tensor
     info: Tensor
 
 
 class QrResult(NamedTuple):
+    """The factors of `Q @ R`: one with orthonormal columns, and an upper triangular one."""
+
     Q: Tensor
     R: Tensor
 
 
 class SlogdetResult(NamedTuple):
+    """The parts of a determinant, which is `sign * exp(logabsdet)`."""
+
     sign: Tensor
     logabsdet: Tensor
 

@@ -20,28 +20,38 @@ __all__ = ["ldl_factor", "ldl_factor_ex", "ldl_solve", "lu", "lu_factor", "lu_fa
 
 
 class LuResult(NamedTuple):
+    """The factors of `P @ L @ U`: a permutation, a lower triangular matrix and an upper triangular one."""
+
     P: Tensor
     L: Tensor
     U: Tensor
 
 
 class LuFactorResult(NamedTuple):
+    """Both triangular factors in one matrix, and the rows that were swapped, counted from 1."""
+
     LU: Tensor
     pivots: Tensor
 
 
 class LuFactorExResult(NamedTuple):
+    """What `lu_factor` gives, and an `info` that is 0 unless the matrix is singular."""
+
     LU: Tensor
     pivots: Tensor
     info: Tensor
 
 
 class LdlFactorResult(NamedTuple):
+    """The triangular and the block diagonal factor in one matrix, and the pivots, in LAPACK's form."""
+
     LD: Tensor
     pivots: Tensor
 
 
 class LdlFactorExResult(NamedTuple):
+    """What `ldl_factor` gives, and an `info` that is 0 unless the matrix is singular."""
+
     LD: Tensor
     pivots: Tensor
     info: Tensor

@@ -29,6 +29,8 @@ Tolerance = float | Tensor | None
 
 
 class LstsqResult(NamedTuple):
+    """The solution, its squared errors, and the matrix's rank and singular values. Those not computed are empty."""
+
     solution: Tensor
     residuals: Tensor
     rank: Tensor

@@ -19,11 +19,15 @@ __all__ = ["inv", "inv_ex", "solve", "solve_ex", "solve_triangular", "tensorinv"
 
 
 class SolveExResult(NamedTuple):
+    """The solution, and an `info` that is 0 unless the matrix is singular."""
+
     result: Tensor
     info: Tensor
 
 
 class InvExResult(NamedTuple):
+    """The inverse, and an `info` that is 0 unless the matrix is singular."""
+
     inverse: Tensor
     info: Tensor
 

@@ -18,6 +18,8 @@ __all__ = ["copysign", "frexp", "isneginf", "isposinf", "ldexp", "nan_to_num", "
 
 
 class MantissaAndExponent(NamedTuple):
+    """The parts of `mantissa * 2**exponent`."""
+
     mantissa: Tensor
     exponent: Tensor
 

@@ -112,6 +112,7 @@ class CyclicLR(_WithMomentum):
         self.base_lrs = bases
 
     def scale_fn(self, x: float) -> float:
+        """The share of the full amplitude at `x`, which counts cycles or steps, as `scale_mode` says."""
         if self._scale_fn_custom is not None:
             return self._scale_fn_custom(x)
         return self.gamma**x if self.mode == "exp_range" else 0.5 ** (x - 1) if self.mode == "triangular2" else 1.0

@@ -298,6 +298,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
 
 
 def _split(input: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of consecutive parts along `dim`: each of `split_size` but perhaps the last, or of those sizes."""
     return split(input, split_size, dim)
 
 

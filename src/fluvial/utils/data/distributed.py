@@ -40,6 +40,7 @@ class DistributedSampler(Sampler[int]):
         self.total_size = self.num_samples * self.num_replicas
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose that epoch's order. Call it on every rank before each epoch, or the order repeats."""
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[int]:
