@@ -15,6 +15,7 @@ validation:
 nav:
   - Start:
       - Overview: index.md  # README.md
+      - installing.md
       - quickstart.md
       - From PyTorch: from-pytorch.md
       - from-oneflow.md
@@ -41,6 +42,7 @@ nav:
   - Measurements:
       - performance.md
       - conformance.md
+      - reliability.md
   - Development:
       - contributing.md  # CONTRIBUTING.md
       - architecture.md
