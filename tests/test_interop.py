@@ -247,3 +247,9 @@ def test_public_functions_can_be_pickled(namespace):
     """Models hold them, as a Transformer layer holds its activation."""
     for function in filter(inspect.isfunction, (getattr(namespace, name) for name in namespace.__all__)):
         assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_methods_can_be_pickled():
+    """Transforms hold them, and go to workers that are spawned."""
+    for method in flow.Tensor.float, flow.Tensor.add, flow.Tensor.cos_, flow.Tensor.view_as, flow.Tensor.size:
+        assert pickle.loads(pickle.dumps(method)) is method

@@ -62,6 +62,11 @@ def test_the_most_dimensions():
         most.unsqueeze(0)
 
 
+def test_a_stride_that_overflows_is_refused_even_if_it_is_never_taken():
+    with pytest.raises(RuntimeError, match="as_strided: the strides"):
+        flow.ones(3).as_strided((1,), (2**62,))
+
+
 def untouched(count, dtype):
     """Zeros that take no memory until they are written."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE

@@ -21,6 +21,7 @@ from fluvial.backends.allocator import OutOfMemoryError
 from fluvial.backends.llvm.pool import get_num_threads, set_num_threads
 from fluvial.core.device import device, get_default_device, set_default_device
 from fluvial.core.meta import Size
+from fluvial.core.namespaces import make_methods_picklable as _make_methods_picklable
 from fluvial.core.namespaces import publish as _publish
 from fluvial.core.promotion import can_cast, get_default_dtype, promote_types, set_default_dtype
 from fluvial.core.tensor import Tensor
@@ -64,4 +65,5 @@ _NAMESPACES = """amp autograd backends comm compiler cuda distributed distributi
     mock_torch models multiprocessing nn optim overrides parallel profiler random return_types sbp serialization
     signal special testing trainer utils vision"""
 _publish(globals(), *_NAMESPACES.split())
+_make_methods_picklable(Tensor)
 globals().update(_unsupported.NAMES)  # after `__all__` has been made, which they are no part of

@@ -136,7 +136,7 @@ def _ask_in_every_op() -> None:
     members += (member for name, member in vars(Tensor).items() if name not in _NEVER_ASKED)
     members += (getattr(Tensor, name).fget for name in _VIEW_PROPERTIES)
     for function in set(filter(inspect.isfunction, members)):
-        if not function.__qualname__.startswith("Tensor."):  # those only read the handle
+        if not function.__code__.co_qualname.startswith("Tensor."):  # those only read the handle
             _ask_in(function)
 
 

@@ -97,6 +97,8 @@ class Meta:
             raise error(RuntimeError, f"sizes cannot be negative, but got {list(shape)}.")
         if math.prod(size or 1 for size in shape) * dtype.itemsize > _MAX_BYTES:
             raise error(RuntimeError, f"the size of a tensor of shape {list(shape)} overflows 64 bits.")
+        if max(strides, default=0) * dtype.itemsize > _MAX_BYTES:
+            raise error(RuntimeError, f"the strides {list(strides)} overflow 64 bits, in bytes.")
         self.is_contiguous = self.is_dense_in(range(self.ndim))
         self.is_dense = self.is_contiguous or self.is_dense_in(sorted(range(self.ndim), key=lambda d: -strides[d]))
 

@@ -39,6 +39,15 @@ def _make_picklable(function: types.FunctionType, name: str, package: str) -> No
         function.__module__, function.__qualname__ = package, name
 
 
+def make_methods_picklable(owner: type) -> None:
+    """For a public class whose methods are made elsewhere. Those that no module holds go by its name."""
+    for name, member in vars(owner).items():
+        if type(member) is types.FunctionType:
+            home = vars(sys.modules.get(member.__module__, types))
+            if home.get(member.__qualname__) is not member and "." not in member.__qualname__:
+                member.__module__, member.__qualname__ = owner.__module__, f"{owner.__name__}.{name}"
+
+
 def publish(namespace: dict[str, Any], *submodules: str, **lazy: str) -> None:
     """Make `dir` show `__all__` alone.
 
