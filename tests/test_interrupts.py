@@ -1,9 +1,11 @@
 """Ctrl-C, at seeded points of a first step and of a later one, leaves everything working."""
 
 import copy
+import inspect
 import random
 import signal
 import sys
+from multiprocessing.connection import Connection
 
 import pytest
 
@@ -55,14 +57,15 @@ def step_for(mode, model, optimizer):
     return Training(model, optimizer) if mode == "graph" else flow.compile(step, disable=mode != "whole step")
 
 
-def count_calls(function, interrupt_at=None):
+def count_calls(function, interrupt_at=None, even_exits=False):
     """Python looks for signals as a function starts, and after a builtin returns."""
     count = 0
 
     def on_event(frame, event, _):
         nonlocal count
         # No `with` statement, in any library, survives one that lands just as its `__exit__` starts.
-        starts = event == "call" and frame.f_lasti < 4 and frame.f_code.co_name != "__exit__"
+        starts = event == "call" and frame.f_lasti < 4 and (even_exits or frame.f_code.co_name != "__exit__")
+        starts &= not frame.f_code.co_flags & inspect.CO_GENERATOR  # it may only be being closed
         if starts or event == "c_return":
             count += 1
             if count == interrupt_at:
@@ -130,3 +133,33 @@ def test_only_the_first_interrupt_waits_for_the_compiler(presses, monkeypatch):
         step()
     step()
     assert weight.grad.tolist() == [4 if presses == 1 else 2] * 3
+
+
+def test_no_interrupt_of_an_eager_step_is_lost_or_leaves_grad_off():
+    weight = flow.ones(1 << 14, requires_grad=True)  # large enough for the caching allocator
+
+    def step():
+        weight.grad = None
+        (weight * 2).sum().backward()
+        nn.utils.clip_grad_value_(weight, 1.0)
+
+    step()
+    for point in range(1, count_calls(step, even_exits=True) - 1):
+        with pytest.raises(KeyboardInterrupt):
+            count_calls(lambda: [step(), step()], point, even_exits=True)
+        assert flow.is_grad_enabled(), point
+
+
+def test_persistent_workers_give_the_right_batches_after_an_interrupt(monkeypatch):
+    loader = flow.utils.data.DataLoader(range(6), 2, num_workers=1, persistent_workers=True, collate_fn=list)
+    send, epoch = Connection.send, iter(loader)
+
+    def interrupted_send(pipe, task):
+        monkeypatch.undo()
+        send(pipe, task)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Connection, "send", interrupted_send)
+    with pytest.raises(KeyboardInterrupt):
+        next(epoch)
+    assert list(loader) == [[0, 1], [2, 3], [4, 5]]

@@ -86,6 +86,7 @@ class GradScaler:
         scaled = map(self.scale, outputs)
         return type(outputs)(scaled) if isinstance(outputs, list | tuple) else scaled
 
+    @no_grad()
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the optimizer's gradients by the scale now, so that they can be clipped before `step`."""
         if not self._enabled:
@@ -96,8 +97,7 @@ class GradScaler:
         grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
         if any(grad.dtype is dtypes.float16 for grad in grads):
             raise ValueError("Attempting to unscale FP16 gradients. Keep the parameters in float32, and use autocast.")
-        with no_grad():
-            unscaled = [grad.mul_(1 / self._scale) for grad in grads]
+        unscaled = [grad.mul_(1 / self._scale) for grad in grads]
         self._are_finite[optimizer] = not self._is_dynamic or all_hold(grad.isfinite().all() for grad in unscaled)
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:

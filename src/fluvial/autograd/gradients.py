@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fluvial.autograd.engine import run_engine
-from fluvial.autograd.modes import set_grad_enabled
+from fluvial.autograd.modes import in_grad_mode
 from fluvial.autograd.nodes import Leaf, Node
 from fluvial.autograd.reduction import Reduction
 from fluvial.autograd.retention import accumulate, is_retaining, laid_out_like, run_afterwards
@@ -127,8 +127,7 @@ def grad(
                 )
         return grads
 
-    with set_grad_enabled(bool(create_graph)):
-        grads = vmap(pull_back)(*seeds) if is_grads_batched else pull_back(*seeds)
+    grads = in_grad_mode(bool(create_graph), vmap(pull_back) if is_grads_batched else pull_back, *seeds)
     return tuple(map(grads.get, range(len(inputs))))
 
 
@@ -158,7 +157,8 @@ def backward(
     if state.postponed is not None:
         state.postponed.append((tensors, grad_tensors, retain, create_graph, inputs))
         return
-    with set_grad_enabled(bool(create_graph)):
+
+    def propagate() -> None:
         seeds = _seeds("backward", tensors, grad_tensors)
         if state.loss_scale is not None:
             seeds = [seed * run_time_input(state.loss_scale) for seed in seeds]
@@ -170,6 +170,8 @@ def backward(
         with advised_by(None):
             reduction.finish()
             _store(found, owners)
+
+    in_grad_mode(bool(create_graph), propagate)
 
 
 def _store(found: dict[Node, Tensor], owners: dict[Node, Tensor]) -> None:

@@ -32,7 +32,7 @@ def in_grad_mode(mode: bool, function: Callable[..., Any], *args: Any) -> Any:
 
 
 class _GradMode:
-    """A context manager, and a decorator for functions and generators."""
+    """A context manager, and a decorator for functions and generators. Only the decorator survives every Ctrl-C."""
 
     mode: bool
     _is_inference: bool | None = None

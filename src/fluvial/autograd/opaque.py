@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fluvial.autograd.modes import no_grad
+from fluvial.autograd.modes import in_grad_mode
 from fluvial.autograd.nodes import SavingNode
 from fluvial.core.dispatch import refresh, tracked_operands
 from fluvial.core.level import deeper
@@ -57,8 +57,7 @@ def run_opaque(op: Opaque, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         pushed = op.jvp(dict(enumerate([*inner, *primals])), given) if given else {}
         outputs = [level.paired(y, pushed.get(number)) for number, y in enumerate(primals, len(inputs))]
     else:
-        with no_grad():
-            outputs = op.forward(inputs)
+        outputs = in_grad_mode(False, op.forward, inputs)
     tracked = tracked_operands(inputs, level) if state.grad_enabled else 0
     if tracked and op.differentiable_outputs:
         if any(deeper(level, y._level) is not level for y in outputs if isinstance(y._level, Batching)):

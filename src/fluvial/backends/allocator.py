@@ -6,6 +6,7 @@ array dies, and reused most recent first, while they are still in the processor'
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import mmap
 import os
@@ -55,19 +56,25 @@ class _Cache:
     """Idle blocks are bounded by the most memory that was ever in use, and the longest idle go first."""
 
     def __init__(self) -> None:
-        # Reentrant, since the collector may end a lease at any point.
+        # Reentrant, since the collector may run a finalizer that allocates.
         self.lock = threading.RLock()
         self.idle: dict[int, list[mmap.mmap]] = {}
         self.leases: dict[int, _Lease] = {}
-        self.idle_bytes = self.used_bytes = self.peak_bytes = self.leased = 0
+        # A builtin notes that a lease has ended. A callback in Python would swallow a Ctrl-C that landed in it.
+        self.ended: collections.deque[_Lease] = collections.deque()
+        self.used_bytes = self.peak_bytes = self.leased = 0
+
+    @property
+    def idle_bytes(self) -> int:
+        return sum(size * len(blocks) for size, blocks in list(self.idle.items()))
 
     def lease(self, nbytes: int) -> np.ndarray:
         step = max(mmap.PAGESIZE, (1 << nbytes.bit_length() - 1) // _SIZES_PER_DOUBLING)
         size = -(-nbytes // step) * step + mmap.PAGESIZE
         with self.lock:
+            self.take_back()
             if self.idle.get(size):
                 block = self.idle[size].pop()
-                self.idle_bytes -= size
             else:
                 self.trim(max(_ALWAYS_KEPT, self.peak_bytes - size))
                 block = self.map(size)
@@ -76,7 +83,7 @@ class _Cache:
             # Arrays that all start on a page would fight over the same cache sets.
             self.leased += 1
             array = np.ndarray(nbytes, _BYTE, block, self.leased % _STAGGERS * 3 * _CACHE_LINE)
-            lease = _Lease(array, self.take_back)
+            lease = _Lease(array, self.ended.append)
             lease.block = block
             self.leases[id(lease)] = lease
         return array
@@ -93,20 +100,21 @@ class _Cache:
             )
         return block
 
-    def take_back(self, lease: _Lease) -> None:
-        size = len(lease.block)
-        with self.lock:
-            del self.leases[id(lease)]
+    def take_back(self) -> None:
+        while self.ended:
+            lease = self.ended.popleft()
+            size = len(lease.block)
+            self.leases.pop(id(lease), None)  # Ctrl-C may have come before it was entered
             self.idle[size] = blocks = self.idle.pop(size, [])  # now the most recently used size
             blocks.append(lease.block)
             self.used_bytes -= size
-            self.idle_bytes += size
 
     def trim(self, bound: int) -> None:
+        excess = self.idle_bytes - bound
         for size, blocks in list(self.idle.items()):
-            while blocks and self.idle_bytes > bound:
+            while blocks and excess > 0:
                 del blocks[0]
-                self.idle_bytes -= size
+                excess -= size
 
 
 _cache = _Cache()
@@ -119,10 +127,13 @@ def allocate(nbytes: int) -> np.ndarray:
 
 
 def idle_bytes() -> int:
-    return _cache.idle_bytes
+    with _cache.lock:
+        _cache.take_back()
+        return _cache.idle_bytes
 
 
 def empty_cache() -> None:
     """Give idle blocks back to the operating system."""
     with _cache.lock:
+        _cache.take_back()
         _cache.trim(0)

@@ -20,6 +20,7 @@ from fluvial.ops.linalg.norms import vector_norm
 Tensors = Tensor | Iterable[Tensor]
 
 
+@no_grad()
 def clip_grad_norm_(
     parameters: Tensors,
     max_norm: float,
@@ -36,12 +37,12 @@ def clip_grad_norm_(
     """
     bound = _checked_bound("clip_grad_norm_", "max_norm", max_norm)
     grads = _gradients("clip_grad_norm_", parameters)
-    with no_grad():
-        total = _checked_total("clip_grad_norm_", grads, norm_type, error_if_nonfinite)
-        _shrink(grads, bound, total)
+    total = _checked_total("clip_grad_norm_", grads, norm_type, error_if_nonfinite)
+    _shrink(grads, bound, total)
     return total
 
 
+@no_grad()
 def get_total_norm(
     tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
 ) -> Tensor:
@@ -50,10 +51,10 @@ def get_total_norm(
     >>> get_total_norm([flow.tensor([3.0]), flow.tensor(4.0)])
     tensor(5.)
     """
-    with no_grad():
-        return _checked_total("get_total_norm", _listed("get_total_norm", tensors), norm_type, error_if_nonfinite)
+    return _checked_total("get_total_norm", _listed("get_total_norm", tensors), norm_type, error_if_nonfinite)
 
 
+@no_grad()
 def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
@@ -66,10 +67,10 @@ def clip_grads_with_norm_(
     tensor([0.2500])
     """
     bound = _checked_bound("clip_grads_with_norm_", "max_norm", max_norm)
-    with no_grad():
-        _shrink(_gradients("clip_grads_with_norm_", parameters), bound, total_norm)
+    _shrink(_gradients("clip_grads_with_norm_", parameters), bound, total_norm)
 
 
+@no_grad()
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Limit each element of the gradients to [-clip_value, clip_value].
 
@@ -80,8 +81,7 @@ def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | Non
     tensor([-1.0000,  0.5000])
     """
     bound = _checked_bound("clip_grad_value_", "clip_value", clip_value)
-    with no_grad():
-        _clamp(_gradients("clip_grad_value_", parameters), bound)
+    _clamp(_gradients("clip_grad_value_", parameters), bound)
 
 
 def _checked_bound(caller: str, name: str, bound: float) -> float:

@@ -141,7 +141,8 @@ class DataLoader(Generic[T]):
             pool = Pool(context, self.num_workers, fetcher, seed, self.worker_init_fn)
         self._pool = pool if self.persistent_workers else None
         pool.begin(tasks, self.prefetch_factor or 2, self.timeout)
-        return _Epoch(self, lambda: pool.next_batch(self.timeout, self.in_order))
+        take = pool.next_batch if self.persistent_workers else pool.next_batch_or_close
+        return _Epoch(self, lambda: take(self.timeout, self.in_order))
 
 
 def _pinned(item: Any) -> Any:
@@ -159,7 +160,7 @@ class _Epoch(Iterator[Any]):
             with making_tensors_in(None):
                 return next(self)
         if (batch := self._take()) is Signal.EXHAUSTED:
-            self._take = lambda: Signal.EXHAUSTED  # which lets go of the workers
+            self._take = lambda: Signal.EXHAUSTED  # which lets go of the pool
             raise StopIteration
         return trees.map_leaves(_pinned, batch) if self._loader.pin_memory and device_count() else batch
 

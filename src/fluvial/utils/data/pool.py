@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn
 
+from fluvial.core.interrupts import held_interrupt
 from fluvial.utils.data import transport
 from fluvial.utils.data.worker import Failure, Fetcher, Signal, WorkerInfo, serve
 
@@ -32,13 +33,14 @@ class Pool:
         self.tasks: Iterator[Any] = iter(())
         self.close = weakref.finalize(self, _end, os.getpid(), self.pipes, self.processes)
         for number in range(count):
-            mine, theirs = context.Pipe()
             info = WorkerInfo(number, count, seed + number, fetcher.dataset)
-            with theirs:
-                process = context.Process(target=serve, args=(theirs, fetcher, info, initialize), daemon=True)
-                process.start()
-            self.pipes.append(mine)
-            self.processes.append(process)
+            with held_interrupt():  # or a worker could start that nothing ends
+                mine, theirs = context.Pipe()
+                with theirs:
+                    process = context.Process(target=serve, args=(theirs, fetcher, info, initialize), daemon=True)
+                    process.start()
+                self.pipes.append(mine)
+                self.processes.append(process)
 
     def begin(self, tasks: Iterator[Any], prefetch_factor: int, timeout: float) -> None:
         while self.owing:  # from an epoch that was left early
@@ -60,10 +62,18 @@ class Pool:
                 return batch
         return Signal.EXHAUSTED
 
+    def next_batch_or_close(self, timeout: float, in_order: bool) -> Any:
+        """Left to the finalizer, the wait for the workers to end would swallow a Ctrl-C."""
+        if (batch := self.next_batch(timeout, in_order)) is Signal.EXHAUSTED:
+            with held_interrupt():
+                self.close()
+        return batch
+
     def _assign(self, number: int) -> None:
         if (task := next(self.tasks, Signal.EXHAUSTED)) is not Signal.EXHAUSTED:
-            self._send(number, task)
-            self.owing.append(number)
+            with held_interrupt():  # an answer that is not counted would be taken for the next task's
+                self._send(number, task)
+                self.owing.append(number)
 
     def _send(self, number: int, task: Any) -> None:
         try:
@@ -83,8 +93,8 @@ class Pool:
         number = next((awaited[pipe] for pipe in awaited if pipe in ready), None)
         if number is None:
             self._report_death(sentinels[ready[0]])
-        self.owing.remove(number)
         try:
+            self.owing.remove(number)
             return number, *transport.receive(self.pipes[number])
         except (EOFError, OSError):
             self._report_death(number)
