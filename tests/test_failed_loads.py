@@ -3,6 +3,7 @@
 import copy
 import shutil
 
+import numpy as np
 import pytest
 
 import fluvial as flow
@@ -43,6 +44,11 @@ def expanded():
     return layer
 
 
+def read_only():
+    (layer := nn.Linear(2, 2)).register_buffer("ones", flow.from_numpy(np.frombuffer(bytes(8), "f")))
+    return layer
+
+
 @pytest.mark.parametrize("assign", [False, True])
 @pytest.mark.parametrize(
     "last,change",
@@ -75,11 +81,23 @@ def test_a_frozen_dict_among_the_attributes():
     assert layer.config == {"width": 2}
 
 
-def test_a_tensor_that_cannot_be_written():
-    before = repr((layer := expanded()).state_dict())
-    with pytest.raises(RuntimeError, match="elements of ones share"):
+@pytest.mark.parametrize("make,complaint", [(expanded, "elements of ones share"), (read_only, "ones is in read-only")])
+def test_a_tensor_that_cannot_be_written(make, complaint):
+    before = repr((layer := make()).state_dict())
+    with pytest.raises(RuntimeError, match=complaint):
         layer.load_state_dict({key: x + 1 for key, x in layer.state_dict().items()})
     assert repr(layer.state_dict()) == before
+
+
+def test_a_pre_hook_sees_what_is_loaded_and_its_writes_are_undone():
+    last = hooked("register_load_state_dict_pre_hook", lambda layer, *_: layer.bias.data.copy_(first.bias))
+    model = nn.Sequential(first := nn.Linear(2, 2), last)
+    before = repr(model.state_dict())
+    with pytest.raises(RuntimeError, match="Missing"):
+        model.load_state_dict({"0.bias": flow.ones(2)})
+    assert repr(model.state_dict()) == before
+    model.load_state_dict({"0.bias": flow.ones(2)}, strict=False)
+    assert last.bias.tolist() == [1, 1]
 
 
 def stepped(steps, lr=0.1):

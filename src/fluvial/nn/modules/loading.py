@@ -7,6 +7,8 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from fluvial.autograd.modes import no_grad
 from fluvial.core.host import computed
 from fluvial.core.tensor import Tensor
@@ -67,15 +69,16 @@ def load_tree(root: Module, state_dict: Mapping[str, Any], strict: bool, assign:
 
 
 def _runs_users_code(module: Module) -> bool:
-    methods = module._load_from_state_dict, module.set_extra_state
-    is_own = all(getattr(method, "__module__", "").startswith("fluvial.") for method in methods)
+    pre_hooks = (hook for hook, _ in module._load_state_dict_pre_hooks.values())
+    functions = module._load_from_state_dict, module.set_extra_state, *pre_hooks
+    is_own = all(str(getattr(function, "__module__", "")).startswith("fluvial.") for function in functions)
     return not is_own or bool(module._load_state_dict_post_hooks)
 
 
 def _back_up(root: Module, assign: bool, undo: contextlib.ExitStack) -> None:
     modules = list(root.modules())
     for tensor in {id(x): x for module in modules for x in module._persistent_tensors().values()}.values():
-        if not (assign or is_lazy(tensor) or tensor.is_meta or _is_expanded(tensor)):
+        if not (assign or is_lazy(tensor) or tensor.is_meta or _is_expanded(tensor) or _is_read_only(tensor)):
             undo.callback(no_grad()(tensor.copy_), tensor.detach().clone())
     undo.callback(restorer(modules))
     for module in modules:
@@ -88,13 +91,23 @@ def _is_expanded(tensor: Tensor) -> bool:
     return tensor.numel() > 0 and any(size > 1 and not step for size, step in zip(tensor.shape, tensor.stride()))
 
 
+def _as_for(destination: Tensor, source: Tensor) -> Tensor:
+    """Old checkpoints have a scalar as one element."""
+    return source[0] if source.shape == (1,) and not destination.ndim else source
+
+
+def _is_read_only(tensor: Tensor) -> bool:
+    memory = tensor._storage.memory
+    return isinstance(memory, np.ndarray) and not memory.flags.writeable
+
+
 def fault_in(key: str, source: Any, destination: Tensor, assign: bool) -> str | None:
     """Why `source` cannot be loaded, if it cannot."""
     if not isinstance(source, Tensor):
         return f"{key} must be a tensor, but the checkpoint has {type(source).__name__}."
     if is_lazy(source):
         return f"{key} has no values in the checkpoint. Call the lazy module once before saving it."
-    if not is_lazy(destination) and source.shape != destination.shape:
+    if not is_lazy(destination) and _as_for(destination, source).shape != destination.shape:
         return f"size mismatch for {key}: the checkpoint has {list(source.shape)}, the model {list(destination.shape)}."
     if assign:
         if destination.requires_grad and not dtypes.is_inexact(source.dtype):
@@ -103,6 +116,8 @@ def fault_in(key: str, source: Any, destination: Tensor, assign: bool) -> str | 
         return f"{key} is on {source.device} in the checkpoint, but on {destination.device} here. Pass assign=True."
     elif not is_lazy(destination) and _is_expanded(destination):
         return f"several elements of {key} share one place in the model's memory. Clone it, or pass assign=True."
+    elif _is_read_only(destination):
+        return f"{key} is in read-only memory in the model. Clone it, or pass assign=True."
     return None
 
 
@@ -111,6 +126,7 @@ def load_tensor(module: Module, name: str, source: Tensor, assign: bool) -> None
     destination = getattr(module, name)
     if is_lazy(destination):
         destination.materialize(source.shape)
+    source = _as_for(destination, source)
     if assign:
         if isinstance(destination, Parameter):
             source = source if isinstance(source, Parameter) else Parameter(source, False)
