@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import gzip
 import io
 import os
 import pickle
@@ -256,3 +257,12 @@ def test_a_class_that_has_moved_is_not_called_damage(monkeypatch):
     monkeypatch.delattr(argparse, "Namespace")
     with pytest.raises(AttributeError, match="Namespace"):
         flow.load(file, weights_only=False)
+
+
+@pytest.mark.parametrize("opener,mode", [(gzip.open, "wb"), (open, "ab")])
+def test_a_stream_that_cannot_seek_back(opener, mode, tmp_path):
+    with opener(tmp_path / "x.pt", mode) as file:
+        flow.save(flow.arange(3), file, format="pt")
+    for library in flow, torch:
+        with opener(tmp_path / "x.pt", "rb") as file:
+            assert library.load(io.BytesIO(file.read())).tolist() == [0, 1, 2]

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import pickle
+import tempfile
 from collections import Counter, OrderedDict, defaultdict
 from pathlib import Path
 
@@ -162,3 +163,25 @@ def test_a_format_that_nobody_asked_for_loses_nothing():
     for obj in Counter("aab"), defaultdict(list, a=[1]), flow.Size([2]), cycle:
         assert repr(flow.load(io.BytesIO(saved(obj)), weights_only=False)) == repr(obj)
     assert round_trip(tagged).note == "kept"
+
+
+def test_a_file_that_has_only_a_descriptor(tmp_path):
+    with tempfile.TemporaryFile(dir=tmp_path) as file:
+        flow.save([1], f"/dev/fd/{file.fileno()}")
+        assert flow.load(file) == [1] and not list(tmp_path.iterdir())
+
+
+def test_a_protected_file_is_not_replaced(tmp_path, monkeypatch):
+    flow.save([1], path := tmp_path / "kept")
+    path.chmod(0o444)
+    if not os.geteuid():  # root may write to anything
+        monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(PermissionError, match="kept"):
+        flow.save([2], path)
+    assert flow.load(path) == [1]
+
+
+def test_a_scalar_loads_from_one_element():
+    norm = flow.nn.BatchNorm1d(2)
+    norm.load_state_dict(norm.state_dict() | {"num_batches_tracked": flow.tensor([4])})
+    assert norm.num_batches_tracked.tolist() == 4

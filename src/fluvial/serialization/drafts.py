@@ -17,8 +17,8 @@ _CANNOT_FLUSH_A_FOLDER = errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP
 
 
 def is_special(path: str | os.PathLike[str]) -> bool:
-    """Whether something is there that a file must not replace, such as a pipe or a device."""
-    return os.path.exists(path) and not os.path.isfile(path)
+    """Whether something is there that a file cannot replace: a pipe, a device, or a file in /dev/fd with no name."""
+    return os.path.exists(path) and not os.path.isfile(os.path.realpath(path))
 
 
 class Draft:
@@ -32,6 +32,8 @@ class Draft:
         self._is_direct = is_special(target)
         self.path = self.target = os.fsdecode(target if self._is_direct else os.path.realpath(target))
         if not self._is_direct:
+            if os.path.exists(self.target) and not os.access(self.target, os.W_OK):  # a rename would not ask
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES), self.target)
             with self.naming_failures():
                 folder, lock = _claim(self.target)
             self._release = weakref.finalize(self, _release, folder, lock, os.getpid())

@@ -9,7 +9,7 @@ import sys
 import types
 import zipfile
 from collections import OrderedDict
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -140,12 +140,23 @@ def write_old(obj: Any, stream: IO[bytes], protocol: int) -> None:
         stream.write(record.memory.data)
 
 
+class _Onward:
+    """Keeps `zipfile` from seeking back, which a gzip file refuses, and a file that is appended to ignores."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.stream, self.flush = stream, getattr(stream, "flush", lambda: None)
+
+    def write(self, content: bytes) -> int:
+        self.stream.write(content)
+        return len(content)
+
+
 def write(obj: Any, stream: IO[bytes], protocol: int) -> None:
     pickler = _Pickler(pickled := io.BytesIO(), protocol)
     pickler.dump(obj)
     contents: dict[str, Any] = {"data.pkl": pickled.getvalue(), "byteorder": sys.byteorder.encode(), "version": b"3\n"}
     contents |= {f"data/{record.key}": record.memory.data for record in pickler.records.values()}
-    with zipfile.ZipFile(stream, "w") as archive:
+    with zipfile.ZipFile(cast(IO[bytes], _Onward(stream)), "w") as archive:
         for name, content in contents.items():
             entry = zipfile.ZipInfo(f"archive/{name}")
             entry.file_size, entry.CRC, is_large = len(content), 0, len(content) > 2**30
