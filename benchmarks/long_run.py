@@ -33,7 +33,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modes", nargs="*", default=MODES, help=f"any of {', '.join(MODES)}; they take turns")
     parser.add_argument("--minutes", type=float, default=60)
-    parser.add_argument("--reports", type=int, default=12)
+    parser.add_argument("--reports", type=int, default=30)
     options = parser.parse_args()
     random.seed(0)
     steps = [task(mode) for mode in options.modes for task in (language, images)]

@@ -136,7 +136,7 @@ def methods_stub() -> str:
     for name, member in sorted(vars(Tensor).items()):
         function = member.fget if isinstance(member, property) else getattr(Tensor, name)
         function = getattr(function, "__func__", function)
-        if not inspect.isfunction(function) or function.__qualname__.startswith("Tensor."):
+        if not inspect.isfunction(function) or function.__code__.co_qualname.startswith("Tensor."):
             continue
         if isinstance(member, property) and member.fset:
             module, (node,) = definitions(function)
