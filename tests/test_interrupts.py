@@ -14,6 +14,7 @@ from fluvial import nn
 from fluvial.compiler import program
 from fluvial.core.caches import forget_plans
 from fluvial.core.state import state
+from fluvial.utils.checkpoint import checkpoint
 from tests.ops.checks import RUNS_EVERYTHING, SEED
 
 POINTS = 150 if RUNS_EVERYTHING else 6
@@ -141,13 +142,14 @@ def test_no_interrupt_of_an_eager_step_is_lost_or_leaves_grad_off():
     def step():
         weight.grad = None
         (weight * 2).sum().backward()
+        checkpoint(flow.sin, weight)
         nn.utils.clip_grad_value_(weight, 1.0)
 
     step()
     for point in range(1, count_calls(step, even_exits=True) - 1):
         with pytest.raises(KeyboardInterrupt):
             count_calls(lambda: [step(), step()], point, even_exits=True)
-        assert flow.is_grad_enabled(), point
+        assert flow.is_grad_enabled() and not state.observers, point
 
 
 def test_persistent_workers_give_the_right_batches_after_an_interrupt(monkeypatch):

@@ -1,12 +1,15 @@
 import gc
 import subprocess
 import sys
+import tracemalloc
+import weakref
 from pathlib import Path
 
 import pytest
 
 import fluvial as flow
 from fluvial import nn
+from fluvial.core import caches
 from tests.test_programs import MODES
 
 ROOT = Path(__file__).parents[1]
@@ -38,3 +41,27 @@ def test_the_pinn_example_solves_its_equation(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
     assert float(done.stdout.split()[2]) < 2e-3
     assert (tmp_path / "error.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_static_plans_keep_few_dropped_models_alive(monkeypatch):
+    monkeypatch.setattr(caches._Budget, "limit", 16 << 20)
+    run, x, weights = flow.compile(lambda model, x: model(x), static=True), flow.ones(1, 512), weakref.WeakSet()
+    for _ in range(40):
+        run(model := nn.Linear(512, 512), x)
+        weights.add(model.weight._storage)
+    gc.collect()
+    assert len(weights) <= 17
+
+
+@pytest.mark.parametrize("op", [nn.Upsample(100_000, mode="linear"), nn.MaxPool1d(3, 1)])
+def test_tables_for_long_signals_go_with_their_plans(op):
+    op(flow.ones(1, 1, 100_000))
+    tracemalloc.start()
+    try:
+        for extra in range(1, 9):
+            op(flow.ones(1, 1, 100_000 + extra))
+        caches.forget_plans()
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 10e6  # each length's tables take over 2 MB
+    finally:
+        tracemalloc.stop()

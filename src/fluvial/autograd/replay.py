@@ -23,6 +23,7 @@ from fluvial.autograd.regions import Outcome, RegionNode
 from fluvial.backends.executable import Executable
 from fluvial.compiler.tracing import TraceRecorder
 from fluvial.core import trees
+from fluvial.core.caches import charge_for_holding
 from fluvial.core.device import device
 from fluvial.core.dispatch import View, ViewStep, data_of, fresh
 from fluvial.core.meta import Meta, Size
@@ -145,6 +146,8 @@ class Replay:
         if not results.are_all_of(alive):
             raise Unreplayable
         self.direct = self._direct_form()
+        held = [piece_of(fetch.held)._storage for fetch in self.fetches if fetch.held is not None]
+        charge_for_holding([*held, *(constant[0] for constant in self.constants if constant)])
 
     def _direct_form(self) -> Direct | None:
         """If all that a replay does is to make one new tensor from its arguments, as most fused ops' do."""

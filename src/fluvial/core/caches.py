@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fluvial.backends.resources import usable_memory
 from fluvial.ir.kernel import flatten
 from fluvial.ir.steps import Launch, Step, Table
 
+if TYPE_CHECKING:
+    from fluvial.core.storage import Storage
+
 T = TypeVar("T")
 _caches: weakref.WeakValueDictionary[int, PlanCache] = weakref.WeakValueDictionary()
+_held: weakref.WeakSet[Storage] = weakref.WeakSet()
 # Measured on transformers and convolutional networks, of the Python objects that each keeps alive.
 _ENTRY_BYTES, _STEP_BYTES, _RECORDED_CALL_BYTES, _TABLE_WORD_BYTES = 1800, 2500, 300, 16
 _FEWEST_KEPT = 16  # however large the plans are, or a step might never find its own
@@ -50,6 +54,17 @@ def charge_for(steps: Sequence[Step], recorded_calls: int = 0) -> None:
     args = (arg for step in steps if isinstance(step, Launch) for arg in flatten(step.args))
     words = sum(len(arg.values) for arg in args if type(arg) is Table)
     nbytes = len(steps) * _STEP_BYTES + recorded_calls * _RECORDED_CALL_BYTES + words * _TABLE_WORD_BYTES
+    _charge(nbytes)
+
+
+def charge_for_holding(storages: Iterable[Storage]) -> None:
+    """A plan keeps these alive after their owner has dropped them. Many plans may share one, which counts once."""
+    new = {storage for storage in storages if hasattr(storage.memory, "size") and storage not in _held}  # no numbers
+    _held.update(new)
+    _charge(sum(storage.memory.size for storage in new))
+
+
+def _charge(nbytes: int) -> None:
     _Budget.spent += min(nbytes, _Budget.limit // _FEWEST_KEPT)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fluvial.ir import dtypes
 from fluvial.ir.dtypes import dtype as DType
+from fluvial.kernels.memo import remembered
 
 
 class Filter(NamedTuple):
@@ -47,7 +48,7 @@ def bins(inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
     return edges[:-1] // max(outputs, 1), -(-edges[1:] // max(outputs, 1))
 
 
-@functools.lru_cache(256)
+@remembered
 def taps(filter: Filter, dtype: DType) -> Taps:
     """Positions are rounded to `dtype`, as PyTorch's are, since that decides which neighbours are read."""
     if filter.mode == "area":

@@ -21,6 +21,7 @@ from fluvial.ir.target import Target
 from fluvial.ir.window import Window
 from fluvial.kernels.boxes import BoxMatrix, box, even_stride, outer_loop, read_block, write_block
 from fluvial.kernels.filters import Filter, bins, taps
+from fluvial.kernels.memo import remembered
 from fluvial.kernels.tile import Matrix, either
 
 _CHANNEL_BYTES = 64
@@ -72,14 +73,14 @@ def _weighted(filter: Filter, inputs: int, dtype: DType) -> _Reach:
     return _reach(first, first + count - 1, 1, inputs)._replace(weights=(Table(words), weights.shape[1]))
 
 
-@functools.lru_cache(256)
+@remembered
 def _forward(inputs: int, outputs: int, size: int, stride: int, padding: int, dilation: int) -> _Reach:
     origin = np.arange(outputs) * stride - padding
     low, high = np.maximum(origin, 0), np.minimum(origin + (size - 1) * dilation, inputs - 1)
     return _reach(low + (origin - low) % dilation, high, dilation, inputs)
 
 
-@functools.lru_cache(256)
+@remembered
 def _backward(inputs: int, outputs: int, size: int, stride: int, padding: int, dilation: int) -> _Reach:
     # Window `o` covers a place if `o * stride` is close enough before it, and congruent to it modulo the dilation.
     place, common = np.arange(inputs) + padding, math.gcd(stride, dilation)

@@ -116,9 +116,13 @@ def checkpoint(
         with first_context:
             return function(*args, **kwargs) if state.recorder is None else _recorded(function, args, kwargs)
     stretch = _Stretch(function, (args, kwargs), preserve_rng_state, second_context)
+    observers = state.observers
     try:
         with saved_tensors_hooks(stretch.pack, stretch.unpack), first_context:
             return function(*args, **kwargs)
+    except KeyboardInterrupt:  # it may have landed as the hooks were about to be removed
+        state.observers = observers
+        raise
     finally:
         stretch.is_running, stretch.recomputed = False, {}
 

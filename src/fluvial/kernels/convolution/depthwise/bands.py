@@ -17,6 +17,7 @@ import numpy as np
 from fluvial.ir.steps import contiguous_strides
 from fluvial.ir.window import Window
 from fluvial.kernels.convolution.tasks import even_share
+from fluvial.kernels.memo import remembered
 
 
 class Phase(NamedTuple):
@@ -43,7 +44,7 @@ class Bands(NamedTuple):
     phases: list[Phase]
 
 
-@functools.lru_cache(256)
+@remembered
 def bands_of(
     results: tuple[int, ...], source: tuple[int, ...], window: Window, is_transposed: bool, room: int
 ) -> Bands:
