@@ -15,6 +15,7 @@ from fluvial.compiler import program
 from fluvial.core.caches import forget_plans
 from fluvial.core.state import state
 from fluvial.utils.checkpoint import checkpoint
+from fluvial.utils.data import pool
 from tests.ops.checks import RUNS_EVERYTHING, SEED
 
 POINTS = 150 if RUNS_EVERYTHING else 6
@@ -165,3 +166,18 @@ def test_persistent_workers_give_the_right_batches_after_an_interrupt(monkeypatc
     with pytest.raises(KeyboardInterrupt):
         next(epoch)
     assert list(loader) == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_persistent_workers_that_an_interrupt_caught_starting_are_replaced(monkeypatch):
+    loader = flow.utils.data.DataLoader(range(2), 2, num_workers=1, persistent_workers=True, collate_fn=list)
+    epoch = iter(loader)
+
+    def interrupted_wait(*_):
+        monkeypatch.undo()
+        loader._pool.processes[0].kill()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pool, "wait", interrupted_wait)
+    with pytest.raises(KeyboardInterrupt):
+        next(epoch)
+    assert list(loader) == [[0, 1]]

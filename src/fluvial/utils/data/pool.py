@@ -30,6 +30,7 @@ class Pool:
         self.pipes: list[Connection] = []
         self.processes: list[Any] = []
         self.owing: collections.deque[int] = collections.deque()  # the worker of each unanswered task, oldest first
+        self.unheard = set(range(count))
         self.tasks: Iterator[Any] = iter(())
         self.close = weakref.finalize(self, _end, os.getpid(), self.pipes, self.processes)
         for number in range(count):
@@ -86,7 +87,12 @@ class Pool:
             raise RuntimeError("DataLoader: the workers have ended, after an earlier error. Iterate over it anew.")
         awaited = {self.pipes[number]: number for number in ([self.owing[0]] if in_order else self.owing)}
         sentinels = {process.sentinel: number for number, process in enumerate(self.processes)}
-        ready: list[Any] = wait([*awaited, *sentinels], timeout or None)
+        try:
+            ready: list[Any] = wait([*awaited, *sentinels], timeout or None)
+        except KeyboardInterrupt:
+            if self.unheard:  # a worker that is still starting dies of it
+                self.close()
+            raise
         if not ready:
             self.close()
             raise RuntimeError(f"DataLoader timed out after {timeout} seconds. Raise `timeout`, or pass 0 for none.")
@@ -95,6 +101,7 @@ class Pool:
             self._report_death(sentinels[ready[0]])
         try:
             self.owing.remove(number)
+            self.unheard.discard(number)
             return number, *transport.receive(self.pipes[number])
         except (EOFError, OSError):
             self._report_death(number)
