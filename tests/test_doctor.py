@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import fluvial as flow
+from fluvial.doctor import _kernel_cache
 
 
 def doctor(**environment):
@@ -23,3 +24,8 @@ def test_it_reports_a_fault_and_goes_on():
     status, found = doctor(FLUVIAL_ISA="abacus")
     assert status == 1 and "FLUVIAL_ISA is 'abacus'" in found["instruction set"]
     assert found["test: eager"].startswith("FAILED") and "MPI" in found["MPI"]
+
+
+def test_it_notices_a_cache_folder_that_cannot_be_made(monkeypatch):
+    monkeypatch.setenv("FLUVIAL_CACHE_DIR", f"{__file__}/kernels")
+    assert "cannot be written to" in _kernel_cache()

@@ -61,7 +61,8 @@ def _kernel_cache() -> str:
     folder = disk_cache.folder()
     if folder is None:
         return "none, so every process compiles anew. Set FLUVIAL_CACHE_DIR."
-    if not os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
+    nearest = next(filter(os.path.exists, (folder, *folder.parents)))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         return f"{folder} cannot be written to, so every process compiles anew. Set FLUVIAL_CACHE_DIR."
     return f"{folder}, {sum(file.stat().st_size for file in folder.glob('*_*')) / 1e6:.1f} MB"
 
