@@ -1,6 +1,7 @@
 """The site's API reference has every public name, with a true signature."""
 
 import html
+import inspect
 import re
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import fluvial as flow
 from fluvial.core.errors import Unsupported
 from scripts.public_names import namespaces
+from scripts.website.namespaces import docstring, own_members
 from scripts.website.reference import Reference
 
 
@@ -28,6 +30,24 @@ def test_each_public_name_has_an_entry(text):
                 value, Unsupported | type(flow)
             )
     assert {"fluvial.Tensor.add_", "fluvial.Tensor.grad", "fluvial.Tensor.to_global"} <= anchors
+
+
+def test_each_class_function_and_member_has_a_docstring():
+    reference, bare = Reference(), []
+    for namespace in reference.root.walk():
+        for name, value in namespace.members.items():
+            if (inspect.isclass(value) or inspect.isroutine(value)) and not docstring(value):
+                bare.append(f"{namespace.path}.{name}")
+            for member in own_members(value, reference.classes) if inspect.isclass(value) else ():
+                definitions = [getattr(base, member) for base in value.__mro__ if member in vars(base)]
+                # An override is described by its base: by a docstring, or for a plain attribute, by the class's.
+                if not any(each is None or docstring(each) for each in definitions):
+                    bare.append(f"{namespace.path}.{name}.{member}")
+    assert not bare
+
+
+def test_examples_need_no_pytest(text):
+    assert "getfixture" not in text
 
 
 @pytest.mark.parametrize(

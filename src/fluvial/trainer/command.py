@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> int:
         if options.resume or options.eval_only:
             _resume(trainer)
         if not options.eval_only:
-            trainer.check_ready()
+            trainer._check_ready()
         elif not len(trainer.task.eval_set):
             raise ValueError(f"--eval-only needs samples, but {type(trainer.task).__name__} has no `eval_set`.")
     except (ImportError, OSError, ValueError) as fault:

@@ -149,8 +149,9 @@ def _check_keys(given: Any, defaults: Any, prefix: str = "") -> None:
 def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Config:
     """The settings in a YAML file, and then `overrides` such as "optimizer.lr=3e-4".
 
-    >>> _ = (path := getfixture("tmp_path") / "run.yaml").write_text("optimizer: {lr: 1e-3}")
-    >>> config = load_config(path, ["steps=5"])
+    >>> from pathlib import Path
+    >>> _ = Path("run.yaml").write_text("optimizer: {lr: 1e-3}")
+    >>> config = load_config("run.yaml", ["steps=5"])
     >>> config.optimizer.lr, config.steps
     (0.001, 5)
     """

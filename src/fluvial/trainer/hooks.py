@@ -27,16 +27,16 @@ class Hook:
     """
 
     def before_train(self, trainer: Trainer) -> None:
-        pass
+        """Runs before the first step of each call of `train`."""
 
     def before_step(self, trainer: Trainer) -> None:
-        pass
+        """`trainer.step` does not count this step yet."""
 
     def after_step(self, trainer: Trainer) -> None:
         """`trainer.step` counts this step. What is added to `trainer.metrics` is logged."""
 
     def after_train(self, trainer: Trainer) -> None:
-        pass
+        """Runs as `train` ends, even if by an exception."""
 
 
 class Evaluator(Hook):

@@ -28,7 +28,7 @@ from fluvial.utils.checkpoint import checkpoint
 class Trainer:
     """Trains `task`, or else the one that `config.task` describes. Every rank makes one.
 
-    >>> config = Config(output=str(getfixture("tmp_path")), steps=2, batch_size=2)
+    >>> config = Config(output="run", steps=2, batch_size=2)
     >>> trainer = Trainer(config, flow.trainer.tasks.LanguageModelling(layers=1, width=8, context=4))
     >>> trainer.train()  # doctest: +ELLIPSIS
     step 2: eval/loss ...
@@ -57,7 +57,7 @@ class Trainer:
             self._checkpointer.restore(self, folder)
         return folder is not None
 
-    def check_ready(self) -> None:
+    def _check_ready(self) -> None:
         """Raise what would stop `train`, as far as that is known beforehand."""
         if not len(self.task.train_set):
             raise ValueError(f"{type(self.task).__name__} has no samples in its `train_set`.")
@@ -71,7 +71,7 @@ class Trainer:
 
     def train(self) -> None:
         """Take the steps that remain."""
-        self.check_ready()
+        self._check_ready()
         make_folders(self.output)
         with contextlib.ExitStack() as ending:
             for hook in self.hooks:

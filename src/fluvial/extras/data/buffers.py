@@ -53,14 +53,17 @@ class TensorBuffer:
 
     @property
     def is_global(self) -> bool:
+        """Whether its elements are spread over the ranks of a placement."""
         return self._spread.placement is not None
 
     @property
     def placement(self) -> Any:
+        """The ranks that hold it, or None if it is local."""
         return self._spread.placement
 
     @property
     def sbp(self) -> tuple[Any, ...]:
+        """How its elements are spread over those ranks."""
         return self._spread.sbp
 
     def numpy(self) -> list[np.ndarray]:

@@ -159,12 +159,12 @@ class COCOReader(Reader):
     The ids and sizes are tensors, and the rest tensor buffers. Boxes are (x1, y1, x2, y2) with both ends included,
     labels count from 1, and a row of the index is (point, polygon, object). Crowds are left out.
 
-    >>> folder = getfixture("tmp_path")
+    >>> import json, pathlib
     >>> image = {"id": 7, "file_name": "a.ppm", "height": 10, "width": 20}
     >>> thing = {"image_id": 7, "category_id": 30, "bbox": [1, 2, 4, 5]}
     >>> content = {"images": [image], "annotations": [thing], "categories": [{"id": 30}]}
-    >>> _ = (folder / "a.json").write_text(json.dumps(content)), (folder / "a.ppm").write_bytes(b"P6")
-    >>> files, ids, sizes, boxes, labels, points, index = COCOReader(folder / "a.json", folder, 1)()
+    >>> _ = pathlib.Path("a.json").write_text(json.dumps(content)), pathlib.Path("a.ppm").write_bytes(b"P6")
+    >>> files, ids, sizes, boxes, labels, points, index = COCOReader("a.json", ".", 1)()
     >>> ids, boxes.numpy()[0].tolist()
     (tensor([7]), [[1.0, 2.0, 4.0, 6.0]])
     """

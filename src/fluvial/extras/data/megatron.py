@@ -85,10 +85,10 @@ class Corpus:
 class GPTIndexedBinDataWriter(Writer):
     """Writes documents of tokens, stored as `dtype`. Both files appear on `close`, but not after an exception.
 
-    >>> folder = getfixture("tmp_path")
-    >>> with GPTIndexedBinDataWriter(folder / "text", flow.uint8) as writer:
+    >>> from pathlib import Path
+    >>> with GPTIndexedBinDataWriter("text", flow.uint8) as writer:
     ...     writer.write([104, 105])
-    >>> (folder / "text.bin").read_bytes()
+    >>> Path("text.bin").read_bytes()
     b'hi'
     """
 
@@ -99,6 +99,7 @@ class GPTIndexedBinDataWriter(Writer):
         super().__init__(os.fspath(data_file_prefix) + ".bin")
 
     def write(self, document: Any) -> None:
+        """Add one document, which is a row of tokens."""
         tokens, dtype = array_of(document), _TYPES[self._code]
         if tokens.ndim != 1 or tokens.dtype.kind not in "iuf" or tokens.size >= 2**31:
             raise ValueError(

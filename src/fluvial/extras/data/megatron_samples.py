@@ -118,11 +118,10 @@ class GPTIndexedBinDataReader(Reader):
     Documents are joined for as many epochs as `num_samples` needs. A call that those cannot fill is an IndexError.
     `split_sizes` cuts the documents into runs of these shares, and `split_index` chooses one.
 
-    >>> prefix = getfixture("tmp_path") / "text"
-    >>> with flow.extras.data.GPTIndexedBinDataWriter(prefix) as writer:
+    >>> with flow.extras.data.GPTIndexedBinDataWriter("text") as writer:
     ...     writer.write([1, 2, 3])
     ...     writer.write([4, 5, 6, 7])
-    >>> GPTIndexedBinDataReader(prefix, 3, num_samples=3, batch_size=3, shuffle=False)().tolist()
+    >>> GPTIndexedBinDataReader("text", 3, num_samples=3, batch_size=3, shuffle=False)().tolist()
     [[1, 2, 3, 4], [4, 5, 6, 7], [7, 1, 2, 3]]
     """
 

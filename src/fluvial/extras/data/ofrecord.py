@@ -77,14 +77,15 @@ class OFRecordWriter(Writer):
     Bytes and strings, or lists of them, become bytes features. Numbers, arrays and tensors are flattened into the
     narrowest of int32, int64, float32 and float64 that holds their dtype.
 
-    >>> path = getfixture("tmp_path") / "part-0"
-    >>> with OFRecordWriter(path) as writer:
+    >>> from pathlib import Path
+    >>> with OFRecordWriter("part-0") as writer:
     ...     writer.write({"x": np.int32([1, 2])})
-    >>> path.read_bytes()[8:].hex(" ")
+    >>> Path("part-0").read_bytes()[8:].hex(" ")
     '0a 0b 0a 01 78 12 06 22 04 0a 02 01 02'
     """
 
     def write(self, features: Mapping[str, Any]) -> None:
+        """Add one record, of these features by their names."""
         if not isinstance(features, Mapping) or not features:
             raise ValueError(f"OFRecordWriter.write: expected a dict with at least one feature, but got {features!r}.")
         record = _record_class()()
@@ -114,11 +115,10 @@ class OFRecordReader(RecordReader):
     Part i is the file `part_name_prefix` plus i, padded with zeros. Each shard takes a run of the parts.
     `random_shuffle` draws from the next `shuffle_buffer_size` records, and `shuffle_after_epoch` reorders the parts.
 
-    >>> folder = getfixture("tmp_path")
-    >>> with OFRecordWriter(folder / "part-0") as writer:
+    >>> with OFRecordWriter("part-0") as writer:
     ...     writer.write({"label": 5})
     ...     writer.write({"label": 6})
-    >>> OFRecordRawDecoder("label", (), flow.int64)(OFRecordReader(folder, batch_size=3)())
+    >>> OFRecordRawDecoder("label", (), flow.int64)(OFRecordReader(".", batch_size=3)())
     tensor([5, 6, 5])
     """
 

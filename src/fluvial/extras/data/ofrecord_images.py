@@ -24,10 +24,10 @@ class OFRecordImageDecoder(nn.Module):
 
     def __init__(self, blob_name: str, color_space: str = "BGR") -> None:
         super().__init__()
-        self.files, self.decode = OFRecordBytesDecoder(blob_name), image.decode(color_space=color_space)
+        self._files, self._decode = OFRecordBytesDecoder(blob_name), image.decode(color_space=color_space)
 
     def forward(self, input: TensorBuffer) -> TensorBuffer:
-        return self.decode(self.files(input))
+        return self._decode(self._files(input))
 
 
 class OFRecordImageDecoderRandomCrop(OFRecordImageDecoder):
@@ -48,19 +48,18 @@ class OFRecordImageDecoderRandomCrop(OFRecordImageDecoder):
         random_aspect_ratio: Sequence[float] = (0.75, 1.333333),
     ) -> None:
         super().__init__(blob_name, color_space)
-        self.crop = image.random_crop(num_attempts, random_seed, random_area, random_aspect_ratio)
+        self._crop = image.random_crop(num_attempts, random_seed, random_area, random_aspect_ratio)
 
     def forward(self, input: TensorBuffer) -> TensorBuffer:
-        return self.crop(super().forward(input))
+        return self._crop(super().forward(input))
 
 
 class OFRecordImageClassificationReader(OFRecordReader):
     """Each call gives a tensor buffer of decoded images, and int64 labels. `options` are `OFRecordReader`'s.
 
-    >>> folder = getfixture("tmp_path")
-    >>> with flow.extras.data.OFRecordWriter(folder / "part-0") as writer:
+    >>> with flow.extras.data.OFRecordWriter("part-0") as writer:
     ...     writer.write({"image": b"P6 1 1 255 abc", "label": 7})
-    >>> OFRecordImageClassificationReader(folder, "image", "label", batch_size=2)()
+    >>> OFRecordImageClassificationReader(".", "image", "label", batch_size=2)()
     (TensorBuffer(shape=(2,)), tensor([7, 7]))
     """
 
@@ -76,9 +75,9 @@ class OFRecordImageClassificationReader(OFRecordReader):
         **options: Any,
     ) -> None:
         super().__init__(ofrecord_dir, batch_size, data_part_num, **options)
-        self.images = OFRecordImageDecoder(image_feature_name, color_space)
-        self.labels = OFRecordRawDecoder(label_feature_name, (), dtypes.int64)
+        self._images = OFRecordImageDecoder(image_feature_name, color_space)
+        self._labels = OFRecordRawDecoder(label_feature_name, (), dtypes.int64)
 
     def forward(self) -> tuple[TensorBuffer, Tensor]:
         records = super().forward()
-        return self.images(records), self.labels(records)
+        return self._images(records), self._labels(records)

@@ -23,14 +23,15 @@ from fluvial.ir import dtypes
 class OneRecWriter(Writer):
     """Writes dicts of tensors or arrays, of signed integers, float32 or float64.
 
-    >>> path = getfixture("tmp_path") / "a.onerec"
-    >>> with OneRecWriter(path) as writer:
+    >>> from pathlib import Path
+    >>> with OneRecWriter("a.onerec") as writer:
     ...     writer.write({"x": flow.ones(2, 3)})
-    >>> path.read_bytes()[:8]
+    >>> Path("a.onerec").read_bytes()[:8]
     b'^ONEREC$'
     """
 
     def write(self, features: Mapping[str, Any]) -> None:
+        """Add one record, of these features by their names."""
         caller = "OneRecWriter.write"
         if not isinstance(features, Mapping):
             raise TypeError(f"{caller}: expected a dict of tensors, but got {type(features).__name__}.")
@@ -47,10 +48,9 @@ class OneRecReader(RecordReader):
     It shards and shuffles as `OFRecordReader` does, but `shuffle_mode="batch"` keeps each batch together. Checksums
     are always checked. Without `verify_example`, a record's structure is checked only by the decoder.
 
-    >>> path = getfixture("tmp_path") / "a.onerec"
-    >>> with OneRecWriter(path) as writer:
+    >>> with OneRecWriter("a.onerec") as writer:
     ...     writer.write({"x": [1, 2]})
-    >>> OneRecDecoder("x", flow.int64, (2,))(OneRecReader([path], batch_size=2)()).tolist()
+    >>> OneRecDecoder("x", flow.int64, (2,))(OneRecReader(["a.onerec"], batch_size=2)()).tolist()
     [[1, 2], [1, 2]]
     """
 

@@ -35,6 +35,7 @@ class Writer:
         self._draft.publish()
 
     def close(self) -> None:
+        """Finish writing. Only now does the result appear under its name."""
         if self._reminder.detach():
             with self._abandoning_on_failure():
                 self._file.close()

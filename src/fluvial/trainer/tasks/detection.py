@@ -39,7 +39,7 @@ def _check_set(source: CocoDetection, file: str) -> None:
             )
         if isinstance(one.get("iscrowd"), str):  # "0" would count as true
             raise ValueError(f"Detection: annotation {one['id']} of {file} has a string for iscrowd. Write 0 or 1.")
-    if missing := [path for id in source.ids if not (path := source.path_of(id)).is_file()]:
+    if missing := [path for id in source.ids if not (path := source._path_of(id)).is_file()]:
         raise FileNotFoundError(f"Detection: {len(missing)} of the photos in {file} are missing, such as {missing[0]}.")
 
 

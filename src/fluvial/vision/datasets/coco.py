@@ -72,12 +72,12 @@ class CocoDetection(VisionDataset):
 
     A photo is turned upright, unless the width and height in `annFile` show that it was labelled as it is stored.
 
-    >>> root = getfixture("tmp_path")
-    >>> flow.vision.utils.save_image(flow.rand(3, 6, 8), root / "a.png")
+    >>> import json, pathlib
+    >>> flow.vision.utils.save_image(flow.rand(3, 6, 8), "a.png")
     >>> box = {"id": 1, "image_id": 5, "category_id": 2, "bbox": [1, 1, 4, 3]}
     >>> content = {"images": [{"id": 5, "file_name": "a.png"}], "annotations": [box]}
-    >>> _ = (root / "a.json").write_text(json.dumps(content))
-    >>> image, annotations = CocoDetection(root, root / "a.json")[0]
+    >>> _ = pathlib.Path("a.json").write_text(json.dumps(content))
+    >>> image, annotations = CocoDetection(".", "a.json")[0]
     >>> image.size, annotations == [box]
     ((8, 6), True)
     """
@@ -98,12 +98,12 @@ class CocoDetection(VisionDataset):
         """Those that are listed or used, in order."""
         return _category_ids(self.coco)
 
-    def path_of(self, id: int) -> Path:
+    def _path_of(self, id: int) -> Path:
         """The file of the image with this id."""
         return Path(self.root, self.coco.imgs[id]["file_name"].replace("\\", "/"))
 
     def _load_image(self, id: int) -> Image:
-        record, path = self.coco.imgs[id], self.path_of(id)
+        record, path = self.coco.imgs[id], self._path_of(id)
         with decoding(path) as stored:
             image = upright(stored)
             labelled = _labelled_size(record)

@@ -33,10 +33,10 @@ class DatasetFolder(VisionDataset):
 
     Files are chosen by `extensions`, in either case, or by `is_valid_file`. Hidden files and folders are skipped.
 
-    >>> root = getfixture("tmp_path")
-    >>> (root / "cat").mkdir(), (root / "cat/a.TXT").write_text("meow")
-    (None, 4)
-    >>> data = DatasetFolder(root, os.path.getsize, extensions=(".txt",))
+    >>> import os, pathlib
+    >>> os.makedirs("pets/cat")
+    >>> _ = pathlib.Path("pets/cat/a.TXT").write_text("meow")
+    >>> data = DatasetFolder("pets", os.path.getsize, extensions=(".txt",))
     >>> data.classes, data[0]
     (['cat'], (4, 0))
     """
@@ -98,10 +98,10 @@ class DatasetFolder(VisionDataset):
 class ImageFolder(DatasetFolder):
     """Pairs of an upright RGB image and its class, from files such as `root/dog/rex.jpg`.
 
-    >>> root = getfixture("tmp_path")
-    >>> (root / "dog").mkdir()
-    >>> flow.vision.utils.save_image(flow.rand(1, 6, 8), root / "dog/rex.jpg")
-    >>> image, label = ImageFolder(root)[0]
+    >>> import os
+    >>> os.makedirs("photos/dog")
+    >>> flow.vision.utils.save_image(flow.rand(1, 6, 8), "photos/dog/rex.jpg")
+    >>> image, label = ImageFolder("photos")[0]
     >>> image.mode, image.size, label
     ('RGB', (8, 6), 0)
     """

@@ -17,10 +17,10 @@ class MNIST(VisionDataset):
 
     The IDX files, gzipped or not, are in `root/MNIST/raw` or in `root` itself. Nothing is downloaded.
 
-    >>> root = getfixture("tmp_path")
-    >>> _ = (root / "t10k-images-idx3-ubyte").write_bytes(bytes.fromhex("00000803 00000001 00000001 00000002 00ff"))
-    >>> _ = (root / "t10k-labels-idx1-ubyte").write_bytes(bytes.fromhex("00000801 00000001 07"))
-    >>> MNIST(root, train=False, transform=flow.vision.transforms.ToTensor())[0]
+    >>> from pathlib import Path
+    >>> _ = Path("t10k-images-idx3-ubyte").write_bytes(bytes.fromhex("00000803 00000001 00000001 00000002 00ff"))
+    >>> _ = Path("t10k-labels-idx1-ubyte").write_bytes(bytes.fromhex("00000801 00000001 07"))
+    >>> MNIST(".", train=False, transform=flow.vision.transforms.ToTensor())[0]
     (tensor([[[0., 1.]]]), 7)
     """
 
@@ -50,10 +50,12 @@ class MNIST(VisionDataset):
 
     @property
     def raw_folder(self) -> str:
+        """The folder under `root` where torchvision keeps the files."""
         return str(Path(self.root, type(self).__name__, "raw"))
 
     @property
     def class_to_idx(self) -> dict[str, int]:
+        """The label of each name in `classes`."""
         return {name: index for index, name in enumerate(self.classes)}
 
     def _find(self, name: str) -> Path:
