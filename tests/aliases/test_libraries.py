@@ -16,7 +16,7 @@ SCRIPT, TIMM = Path(__file__).with_name("programs.py"), Path(sys.prefix, "timm")
 # The torchvision wheel lacks its compiled ops beside PyTorch's CPU build, and insists on these two.
 WITH_TORCHVISION = """
 import runpy, sys, torch
-for name in "nms", "qnms":
+for name in () if torch.version.cuda else ("nms", "qnms"):
     torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import pickle
 import time
 from datetime import timedelta
 
@@ -232,7 +233,7 @@ def test_a_group_leaves_the_other_ranks_alone():
     ],
 )
 def test_a_mistake_on_one_rank_raises_on_all(call):
-    with pytest.raises((RuntimeError, ValueError, TypeError, AttributeError)):
+    with pytest.raises((RuntimeError, ValueError, TypeError, AttributeError, pickle.PicklingError)):
         call(RANK == END)
     dist.all_reduce(x := flow.ones(1))
     assert x.item() == WORLD

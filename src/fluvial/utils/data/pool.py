@@ -128,7 +128,7 @@ def _end(owner: int, pipes: list[Connection], processes: list[Any]) -> None:
         with pipe, contextlib.suppress(OSError):
             pipe.send(Signal.STOP)
             # Forked workers hold this end too, so closing it would not wake one that is waiting to send.
-            with socket.socket(fileno=os.dup(pipe.fileno())) as end:
+            with transport.socket_of(pipe) as end:
                 end.shutdown(socket.SHUT_RDWR)
     deadline = time.monotonic() + _SECONDS_TO_END
     for process in processes:

@@ -8,8 +8,8 @@ from __future__ import annotations
 import io
 import os
 import pickle
+import socket
 import tempfile
-from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
@@ -34,6 +34,12 @@ def _memory_file() -> IO[bytes]:
     return open(os.memfd_create("batch"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
+def socket_of(pipe: Connection) -> socket.socket:
+    end = socket.socket(fileno=os.dup(pipe.fileno()))
+    end.setblocking(True)  # a default timeout would have made the pipe itself non-blocking
+    return end
+
+
 class Parcel:
     """An object, packed. Whatever can go wrong does so here, before anything is sent."""
 
@@ -55,8 +61,9 @@ class Parcel:
     def send(self, pipe: Connection) -> None:
         pipe.send((self.pickled, self.sizes))
         if self.file is not None:
-            with self.file:
-                reduction.send_handle(pipe, self.file.fileno(), os.getppid())
+            # Not `send_handle`, which in newer Pythons waits for a reply that the worker's other thread would take.
+            with self.file, socket_of(pipe) as end:
+                socket.send_fds(end, [b"\0"], [self.file.fileno()])
 
 
 def receive(pipe: Connection) -> tuple[bytes, list[Any]]:
@@ -64,7 +71,11 @@ def receive(pipe: Connection) -> tuple[bytes, list[Any]]:
     pickled, sizes = pipe.recv()
     buffers = [allocate(size) for size in sizes]
     if buffers:
-        with open(reduction.recv_handle(pipe), "rb") as file:
+        with socket_of(pipe) as end:
+            descriptors = socket.recv_fds(end, 1, 1)[1]
+        if not descriptors:
+            raise EOFError
+        with open(descriptors[0], "rb") as file:
             for buffer in buffers:
                 file.readinto(buffer.data)
     return pickled, buffers
