@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import threading
 from weakref import ref
 
 from fluvial.autograd.nodes import Leaf, Node
+from fluvial.backends.locks import Lock
 from fluvial.core.dispatch import fresh, tape
 from fluvial.core.level import deeper
 from fluvial.core.meta import meta_of
@@ -16,8 +15,7 @@ from fluvial.ir import dtypes
 from fluvial.primitives.creation import copy_of, order_of
 
 _RETAINER = sys.maxsize  # its key among a node's hooks, which run in the order of their keys
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_locked = Lock()
 
 
 def _holders(tensor: Tensor) -> int:
@@ -34,20 +32,20 @@ def _is_unshared(gradient: Tensor) -> bool:
     return is_whole_storage and _holders(gradient) == _ONE_HOLDER + 1 and sys.getrefcount(gradient._inner) == 2
 
 
+@_locked
 def accumulate(owner: Tensor, gradient: Tensor, is_new: bool = False) -> None:
     """Add to `owner.grad`. A first gradient is kept without a copy if it `is_new`, or no other handle shares it."""
     if (gradient.shape, gradient.dtype) != (owner.shape, owner.dtype):
         raise RuntimeError(f"backward: a tensor that was {gradient._meta} in the forward pass is now {owner._meta}.")
-    with _lock:
-        stored = owner.grad
-        if stored is None:
-            fits = gradient._meta.strides == owner._meta.strides and gradient._meta.is_dense
-            fits = fits and not gradient._meta.is_number and (is_new or _is_unshared(gradient))
-            owner.grad = gradient if fits else copy_of(gradient, order=order_of(owner._meta))
-        elif gradient._node is None and stored._node is None:
-            stored += gradient
-        else:
-            owner.grad = stored + gradient
+    stored = owner.grad
+    if stored is None:
+        fits = gradient._meta.strides == owner._meta.strides and gradient._meta.is_dense
+        fits = fits and not gradient._meta.is_number and (is_new or _is_unshared(gradient))
+        owner.grad = gradient if fits else copy_of(gradient, order=order_of(owner._meta))
+    elif gradient._node is None and stored._node is None:
+        stored += gradient
+    else:
+        owner.grad = stored + gradient
 
 
 def laid_out_like(gradient: Tensor, tensor: Tensor) -> Tensor:

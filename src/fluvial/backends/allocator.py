@@ -9,12 +9,11 @@ from __future__ import annotations
 import collections
 import contextlib
 import mmap
-import os
-import threading
 import weakref
 
 import numpy as np
 
+from fluvial.backends.locks import Lock
 from fluvial.backends.resources import held_memory, usable_memory
 
 SMALL = 1 << 15  # below this, NumPy's allocator is faster, and malloc keeps the pages anyway
@@ -23,6 +22,7 @@ _SIZES_PER_DOUBLING = 8
 _ALWAYS_KEPT = _CHECKED_FROM = 64 << 20
 _CACHE_LINE, _STAGGERS = 64, 16
 _BYTE = np.dtype(np.uint8)
+_locked = Lock()
 
 
 class OutOfMemoryError(RuntimeError):
@@ -56,8 +56,6 @@ class _Cache:
     """Idle blocks are bounded by the most memory that was ever in use, and the longest idle go first."""
 
     def __init__(self) -> None:
-        # Reentrant, since the collector may run a finalizer that allocates.
-        self.lock = threading.RLock()
         self.idle: dict[int, list[mmap.mmap]] = {}
         self.leases: dict[int, _Lease] = {}
         # A builtin notes that a lease has ended. A callback in Python would swallow a Ctrl-C that landed in it.
@@ -68,24 +66,24 @@ class _Cache:
     def idle_bytes(self) -> int:
         return sum(size * len(blocks) for size, blocks in list(self.idle.items()))
 
+    @_locked
     def lease(self, nbytes: int) -> np.ndarray:
         step = max(mmap.PAGESIZE, (1 << nbytes.bit_length() - 1) // _SIZES_PER_DOUBLING)
         size = -(-nbytes // step) * step + mmap.PAGESIZE
-        with self.lock:
-            self.take_back()
-            if self.idle.get(size):
-                block = self.idle[size].pop()
-            else:
-                self.trim(max(_ALWAYS_KEPT, self.peak_bytes - size))
-                block = self.map(size)
-            self.used_bytes += size
-            self.peak_bytes = max(self.peak_bytes, self.used_bytes)
-            # Arrays that all start on a page would fight over the same cache sets.
-            self.leased += 1
-            array = np.ndarray(nbytes, _BYTE, block, self.leased % _STAGGERS * 3 * _CACHE_LINE)
-            lease = _Lease(array, self.ended.append)
-            lease.block = block
-            self.leases[id(lease)] = lease
+        self.take_back()
+        if self.idle.get(size):
+            block = self.idle[size].pop()
+        else:
+            self.trim(max(_ALWAYS_KEPT, self.peak_bytes - size))
+            block = self.map(size)
+        self.used_bytes += size
+        self.peak_bytes = max(self.peak_bytes, self.used_bytes)
+        # Arrays that all start on a page would fight over the same cache sets.
+        self.leased += 1
+        array = np.ndarray(nbytes, _BYTE, block, self.leased % _STAGGERS * 3 * _CACHE_LINE)
+        lease = _Lease(array, self.ended.append)
+        lease.block = block
+        self.leases[id(lease)] = lease
         return array
 
     def map(self, size: int) -> mmap.mmap:
@@ -118,7 +116,6 @@ class _Cache:
 
 
 _cache = _Cache()
-os.register_at_fork(before=_cache.lock.acquire, after_in_parent=_cache.lock.release, after_in_child=_cache.lock.release)
 
 
 def allocate(nbytes: int) -> np.ndarray:
@@ -126,14 +123,14 @@ def allocate(nbytes: int) -> np.ndarray:
     return np.empty(nbytes, _BYTE) if nbytes < SMALL else _cache.lease(nbytes)
 
 
+@_locked
 def idle_bytes() -> int:
-    with _cache.lock:
-        _cache.take_back()
-        return _cache.idle_bytes
+    _cache.take_back()
+    return _cache.idle_bytes
 
 
+@_locked
 def empty_cache() -> None:
     """Give idle blocks back to the operating system."""
-    with _cache.lock:
-        _cache.take_back()
-        _cache.trim(0)
+    _cache.take_back()
+    _cache.trim(0)

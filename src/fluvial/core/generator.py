@@ -6,12 +6,12 @@ import hashlib
 import operator
 import os
 import struct
-import threading
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from fluvial.backends.locks import Lock
 from fluvial.core.device import CPU, usable
 from fluvial.core.device import device as Device
 from fluvial.core.host import read, share_array
@@ -21,8 +21,7 @@ from fluvial.ir import dtypes
 
 _PYTORCH_STATE_BYTES = 5056
 _KEY, _INT64 = struct.Struct("=QQ"), np.dtype(np.int64)
-_lock = threading.RLock()  # a signal's handler may draw too
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_locked = Lock()
 
 
 @dataclass
@@ -38,10 +37,10 @@ class GlobalStream:
     def position(self) -> tuple[int, int]:
         return self.seed, self.first + self.draws
 
+    @_locked
     def next_key(self) -> np.ndarray:
-        with _lock:
-            position = self.position
-            self.draws += 1
+        position = self.position
+        self.draws += 1
         return np.frombuffer(_KEY.pack(*position), _INT64)
 
 
@@ -102,10 +101,10 @@ class Generator:
         Generator.__init__(self, saved[0])
         self.set_state(saved[1])
 
+    @_locked
     def _next_key(self) -> np.ndarray:
         """The seed and the number of a new draw."""
-        with _lock:
-            self._draws = (number := self._draws) + 1
+        self._draws = (number := self._draws) + 1
         return np.frombuffer(_KEY.pack(self._seed, number), _INT64)
 
 

@@ -48,9 +48,12 @@ class _Steps(Dataset[list[Any]]):
 
 def steps_from(first: int, config: Config, task: Task) -> Iterable[list[Any]]:
     steps = range(first, config.steps)
-    # Forked in every Python, since a task need not be picklable.
-    workers: dict[str, Any] = {
-        "num_workers": config.workers,
-        "multiprocessing_context": "fork" if config.workers else None,
-    }
-    return DataLoader(_Steps(config, task), None, sampler=steps, collate_fn=list, **workers)
+    context = "fork" if config.workers else None  # in every Python, since a task need not be picklable
+    return DataLoader(
+        _Steps(config, task),
+        None,
+        sampler=steps,
+        num_workers=config.workers,
+        collate_fn=list,
+        multiprocessing_context=context,
+    )

@@ -5,8 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import hashlib
-import os
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -16,6 +14,7 @@ import llvmlite.binding as llvm
 from fluvial.backends.llvm import disk_cache, recipes
 from fluvial.backends.llvm.processor import Processor, host
 from fluvial.backends.llvm.render import render
+from fluvial.backends.locks import Lock
 from fluvial.ir.code import Function
 from fluvial.ir.kernel import argument_types, trace_kernel
 from fluvial.ir.steps import Launch
@@ -27,8 +26,7 @@ _ATTRIBUTES = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'
 # doubles the time to compile, for no faster code.
 _PASSES = "sroa", "simplify_cfg", "loop_rotate"
 
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_locked = Lock()
 _kernels: dict[Hashable, int] = {}
 _symbols: dict[str, int] = {}
 
@@ -70,20 +68,24 @@ def _loaded_symbol(function: Function) -> str:
     processor = host()
     source = render(function, _PLACEHOLDER, processor.triple, _ATTRIBUTES)
     symbol = f"{function.name}_{hashlib.sha256(repr((source, _toolchain())).encode()).hexdigest()[:32]}"
-    with _lock:
-        if not _is_loaded(symbol):
-            code = _machine(processor).emit_object(optimized(source.replace(_PLACEHOLDER, symbol), processor))
-            disk_cache.write(symbol, code)
-            _add_object(symbol, code)
+    _load_or_compile(symbol, source.replace(_PLACEHOLDER, symbol), processor)
     return symbol
 
 
+@_locked
+def _load_or_compile(symbol: str, source: str, processor: Processor) -> None:
+    if not _is_loaded(symbol):
+        code = _machine(processor).emit_object(optimized(source, processor))
+        disk_cache.write(symbol, code)
+        _add_object(symbol, code)
+
+
+@_locked
 def _is_loaded(symbol: str) -> bool:
     """After trying the disk cache."""
-    with _lock:
-        if symbol not in _symbols and (code := disk_cache.read(symbol)) is not None:
-            _add_object(symbol, code)
-        return symbol in _symbols
+    if symbol not in _symbols and (code := disk_cache.read(symbol)) is not None:
+        _add_object(symbol, code)
+    return symbol in _symbols
 
 
 def _add_object(symbol: str, code: bytes) -> None:
@@ -92,17 +94,17 @@ def _add_object(symbol: str, code: bytes) -> None:
     _symbols[symbol] = _engine().get_function_address(symbol)
 
 
+@_locked
 def assembly(function: Function, processor: Processor) -> str:
     """The code of `function` as text, for any processor."""
     source = render(function, function.name, processor.triple, _ATTRIBUTES)
-    with _lock:
-        return _machine(processor).emit_assembly(optimized(source, processor))
+    return _machine(processor).emit_assembly(optimized(source, processor))
 
 
+@_locked
 def optimized_text(function: Function, processor: Processor) -> str:
     """The LLVM IR of `function`, as the code generator gets it."""
-    with _lock:
-        return str(optimized(render(function, function.name, processor.triple, _ATTRIBUTES), processor))
+    return str(optimized(render(function, function.name, processor.triple, _ATTRIBUTES), processor))
 
 
 def optimized(source: str, processor: Processor) -> llvm.ModuleRef:

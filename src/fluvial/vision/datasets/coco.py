@@ -55,8 +55,10 @@ def _indexed(path: Path) -> Any:
         _check_records(coco.dataset)
         with contextlib.redirect_stdout(io.StringIO()):  # it reports its progress
             coco.createIndex()
-        # Both are sorted later, which fails for a mix of types.
-        sorted(coco.imgs), _category_ids(coco)
+        try:
+            sorted(coco.imgs), _category_ids(coco)
+        except TypeError:
+            raise ValueError("its ids mix types. Give every record an integer category_id and image_id") from None
         if coco.anns and coco.imgs and coco.imgs.keys().isdisjoint(coco.imgToAnns):
             raise ValueError(f"no image_id, such as {next(iter(coco.imgToAnns))!r}, is the id of an image")
     except UnicodeDecodeError as fault:
