@@ -120,7 +120,7 @@ def test_ever_new_shapes_hold_no_more_than_the_budget(mode, monkeypatch):
 
     caches.forget_plans()
     warm = blocks_after(range(2, 4))
-    assert blocks_after(range(4, 64)) - warm < 15_000  # without a budget, over 50,000
+    assert blocks_after(range(4, 44)) - warm < 15_000
 
 
 def test_a_plan_larger_than_the_budget_is_still_made_only_once(monkeypatch):

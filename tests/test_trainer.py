@@ -1,6 +1,7 @@
 """The trainer and `fluvial train`."""
 
 import json
+import random
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import fluvial as flow
 from fluvial import cli
 from fluvial.trainer import Hook, Trainer, get_default_optimizer_params, load_config
 from tests.distributed.launching import launch
+from tests.ops.checks import RUNS_EVERYTHING, SEED
 
 CONFIG = """
 task: {name: LanguageModelling, layers: 2, heads: 2, width: 64, context: 8}
@@ -76,9 +78,10 @@ def test_a_run_leaves_logs_and_checkpoints(config, unbroken, capsys):
     assert cli.main(["train", config, f"output={unbroken}"]) == 1 and "Resume" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "ranks,layout", [(1, "seed=0"), (2, "parallel.zero_stage=3"), (2, "parallel.pipeline=2 workers=1"), (3, "seed=0")]
-)
+LAYOUTS = [(1, "seed=0"), (2, "parallel.zero_stage=3"), (2, "parallel.pipeline=2 workers=1"), (3, "seed=0")]
+
+
+@pytest.mark.parametrize("ranks,layout", LAYOUTS if RUNS_EVERYTHING else random.Random(SEED).sample(LAYOUTS, 2))
 def test_a_run_killed_in_a_save_resumes_to_the_same_losses(ranks, layout, config, unbroken, tmp_path):
     arguments = "train", config, f"output={tmp_path}"
     assert subprocess.run([sys.executable, "-c", KILLED, *arguments], capture_output=True).returncode == -signal.SIGKILL

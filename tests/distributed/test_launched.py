@@ -1,9 +1,13 @@
-"""Runs the tests in `on_ranks` on several ranks. With FLUVIAL_ALL_OPS=1, all of them run on 2, 3 and 4."""
+"""Runs the tests in `on_ranks` on several ranks. With FLUVIAL_ALL_OPS=1, all of them run on 2, 3 and 4, and the
+mixed plans on 8.
+"""
+
+import random
 
 import pytest
 
 from tests.distributed.launching import launch
-from tests.ops.checks import RUNS_EVERYTHING
+from tests.ops.checks import RUNS_EVERYTHING, SEED
 
 SELECTIONS = {
     2: "not (nesting and local)",
@@ -15,7 +19,7 @@ SELECTIONS = {
 }
 
 
-@pytest.mark.parametrize("ranks", SELECTIONS)
+@pytest.mark.parametrize("ranks", SELECTIONS if RUNS_EVERYTHING else [2, 3, random.Random(SEED).choice([4, 8])])
 def test_on_ranks(ranks):
     selection = ("mixed_plans" if ranks == 8 else "") if RUNS_EVERYTHING else SELECTIONS[ranks]
     options = "-qx", "-p", "no:cacheprovider", "-k", selection
