@@ -2,12 +2,10 @@
 mixed plans on 8.
 """
 
-import random
-
 import pytest
 
 from tests.distributed.launching import launch
-from tests.ops.checks import RUNS_EVERYTHING, SEED
+from tests.ops.checks import RUNS_EVERYTHING
 
 SELECTIONS = {
     2: "not (nesting and local)",
@@ -15,11 +13,10 @@ SELECTIONS = {
     3: "test_global_tensors or test_conversions or test_op or test_pipeline or test_collectives or test_saving",
     # Meshes.
     4: "test_meshes or test_global_tensors or grid or holds_little or sends_no_more",
-    8: "mixed_plans and graph and not None",
 }
 
 
-@pytest.mark.parametrize("ranks", SELECTIONS if RUNS_EVERYTHING else [2, 3, random.Random(SEED).choice([4, 8])])
+@pytest.mark.parametrize("ranks", [*SELECTIONS, 8] if RUNS_EVERYTHING else SELECTIONS)
 def test_on_ranks(ranks):
     selection = ("mixed_plans" if ranks == 8 else "") if RUNS_EVERYTHING else SELECTIONS[ranks]
     options = "-qx", "-p", "no:cacheprovider", "-k", selection
