@@ -9,6 +9,7 @@ import pytest
 
 import fluvial as flow
 from fluvial import nn
+from fluvial.compiler.recorder import Recorder
 from fluvial.core import caches
 from tests.test_programs import MODES
 
@@ -65,3 +66,16 @@ def test_tables_for_long_signals_go_with_their_plans(op):
         assert tracemalloc.get_traced_memory()[0] < 10e6  # each length's tables take over 2 MB
     finally:
         tracemalloc.stop()
+
+
+def test_tensors_that_die_at_one_address_neither_collide_nor_get_confused_in_a_recording():
+    def chain(x):
+        for step in range(2000):
+            x = (x * 2 - x) + flow.tensor([step % 2])  # a constant, which may take a dead tensor's address
+        return x
+
+    recorder = Recorder()
+    result = recorder.during(lambda: chain(flow.zeros(1)))
+    assert len(set(map(hash, recorder.made))) == len(recorder.made)
+    recorder.flush()
+    assert result.item() == 1000

@@ -95,7 +95,9 @@ def sketch_tape(recorder: Recorder, ends: Sequence[Node], first_order: float) ->
             storage, wrapping = piece._storage, None
             if piece._level is not None:
                 piece, wrapping = piece._inner, wrapping_of(piece)
-            known = made.get(ref(piece._storage))
+            known = made.get(id(piece._storage))
+            if known and not known[1]():  # a dead storage that had its address
+                known = None
             if storage.version != version or (known is None and piece._meta.device is META):
                 return None
             value, offset = recorder.locate(piece) if known is None else (known[0], piece._offset)

@@ -58,10 +58,10 @@ class Recorder:
         # looked up on every run of a compiled function, so it is flat.
         self.log: list[Any] = []
         self.inputs: dict[int, Input] = {}  # by value
-        # Each storage's latest value, and its origin. Those that have no memory yet are held weakly, since what nobody
-        # holds at the end need not be stored.
-        self.given: dict[Storage, tuple[int, int]] = {}
-        self.made: dict[ref[Storage], tuple[int, int]] = {}
+        self.given: dict[Storage, tuple[int, int]] = {}  # the latest value and the origin of each storage from outside
+        # The latest value of each new storage, held weakly since what nobody holds at the end need not be stored.
+        # The key is its id: as keys, the references to dead storages that had one address would all collide.
+        self.made: dict[int, tuple[int, ref[Storage]]] = {}
         self.count = 0
         self.stretches: list[Stretch] = []
         self._stretch_starts: list[int] = []
@@ -96,7 +96,8 @@ class Recorder:
                 raise
 
     def find(self, storage: Storage) -> tuple[int, int] | None:
-        return self.given.get(storage) or self.made.get(ref(storage))
+        made = self.made.get(id(storage))
+        return (made[0], 0) if made and made[1]() else self.given.get(storage)
 
     def locate(self, tensor: Tensor) -> tuple[int, int]:
         """The value that a local tensor views, and its offset in that."""
@@ -117,8 +118,8 @@ class Recorder:
         log = self.log
         for x in operands:
             storage = x._storage
-            if storage.memory is None and (known := self.made.get(ref(storage))):
-                log += known[0], x._offset
+            if storage.memory is None and (made := self.made.get(id(storage))) and made[1]():
+                log += made[0], x._offset
             elif known := self.given.get(storage):
                 log += known[0], x._offset - known[1]
             elif storage.memory is None:
@@ -140,7 +141,7 @@ class Recorder:
             storage.version = tensor._offset = 0
             storage.memory = storage.snapshot = None
             tensor._data = tensor._node = tensor._view = tensor._level = tensor._inner = None
-            self.made[ref(storage)] = self.count, 0
+            self.made[id(storage)] = self.count, ref(storage)
             self.count += 1
             results.append(tensor)
         return results
@@ -155,7 +156,7 @@ class Recorder:
         storages = []
         for value in fragment.outputs:
             storages.append(storage := Storage(None))
-            self.made[ref(storage)] = self.count + value, 0
+            self.made[id(storage)] = self.count + value, ref(storage)
         self.count += fragment.count
         return storages
 
@@ -164,7 +165,7 @@ class Recorder:
         if (storage := destination._storage) in self.given:
             self.given[storage] = self.count, self.given[storage][1]
         else:
-            self.made[ref(storage)] = self.count, 0
+            self.made[id(storage)] = self.count, ref(storage)
         self.count += 1
 
     def calls(self) -> list[Entry]:
@@ -198,8 +199,9 @@ class Recorder:
 
     def awaited(self) -> tuple[list[Storage], tuple[int, ...]]:
         """The recorded storages that someone still holds, and their values."""
-        storages = [storage for key in self.made if (storage := key()) is not None]
-        return storages, tuple([self.made[ref(storage)][0] for storage in storages])
+        held = {value: storage for value, weak in self.made.values() if (storage := weak())}
+        values = tuple(sorted(held))  # the order of `made` depends on addresses
+        return [held[value] for value in values], values
 
     def flush(self) -> None:
         """Compute all that is pending, and go on with an empty graph."""
