@@ -1,6 +1,7 @@
 """How time and memory grow when one size of a training job grows tenfold. Each case runs in a process of its own."""
 
 import argparse
+import gc
 import multiprocessing
 import resource
 import time
@@ -43,8 +44,10 @@ CASES = {
 }
 
 
-def measure(case, mode, times):
+def measure(case, mode, times, collect):
     """The processor time of the first step and of a later one, and the peak memory above that of an idle process."""
+    if not collect:
+        gc.disable()
     idle = resident_megabytes()
     model, loss_of, batch = CASES[case](times)
     step, seconds = training_step(mode, model, loss_of), []
@@ -59,14 +62,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help=f"any of {', '.join(CASES)}")
     parser.add_argument("--modes", nargs="+", default=MODES, choices=MODES)
+    parser.add_argument("--no-gc", action="store_true", help="turn off Python's cycle collector")
     options = parser.parse_args()
-    print(f"{'':28}{'first step (s)':>24}{'later step (s)':>24}{'peak memory (MB)':>24}")
+    print(f"{'':28}{'first step (s)':>28}{'later step (s)':>28}{'peak memory (MB)':>28}")
     with multiprocessing.get_context("spawn").Pool(1, flow.set_num_threads, [1], maxtasksperchild=1) as fresh:
+
+        def best_of_two(*job):  # the first run fills the kernel cache
+            return map(min, *(fresh.apply(measure, (*job, not options.no_gc)) for _ in range(2)))
+
         for case in options.cases:
             for mode in options.modes:
-                # The first run fills the kernel cache.
-                _, usual, tenfold = (fresh.apply(measure, (case, mode, times)) for times in (1, 1, 10))
-                cells = (f"{f'{a:.3g} to {b:.3g}':>17}{b / a:6.1f}x" for a, b in zip(usual, tenfold))
+                usual, tenfold = best_of_two(case, mode, 1), best_of_two(case, mode, 10)
+                cells = (f"{f'{a:.3g} to {b:.3g}':>21}{b / a:6.1f}x" for a, b in zip(usual, tenfold))
                 print(f"{case:19}{mode:9}", *cells, sep="", flush=True)
 
 
