@@ -242,3 +242,12 @@ def test_a_resumed_run_keeps_a_better_checkpoint_from_after_the_one_that_it_resu
     (shorter := stored.trainer(tmp_path, steps=3)).resume()
     shorter.train()
     assert [flow.load(tmp_path / name)["step"] for name in ("best", "final")] == [4, 3]
+
+
+@pytest.mark.parametrize("name", ["new/", "new.pt/"])
+def test_a_folder_s_name_is_not_given_to_a_file(tmp_path, name):
+    with pytest.raises(RuntimeError, match="names a folder"):
+        flow.save(values(1), f"{tmp_path}/{name}")
+    with pytest.raises(IsADirectoryError, match="new"), writing(f"{tmp_path}/{name}"):
+        pass
+    assert not list(tmp_path.iterdir())

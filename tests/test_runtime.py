@@ -58,6 +58,12 @@ def test_python_threads_share_the_pool():
         assert list(threads.map(work, inputs * 5)) == [work(x) for x in inputs] * 5
 
 
+@pytest.mark.parametrize("value", ["0", "-2", "two"])
+def test_a_bad_number_of_threads_is_reported(value):
+    code = "import warnings; warnings.showwarning = lambda message, *_: print(message); import fluvial"
+    assert " ".join(python(code, OMP_NUM_THREADS=value)).startswith("OMP_NUM_THREADS must be positive, but is")
+
+
 def test_the_pool_survives_a_fork():
     code = """
 import os, fluvial as flow

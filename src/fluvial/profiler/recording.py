@@ -10,7 +10,6 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Literal, Self
 
 from fluvial.backends import timeline
@@ -19,6 +18,7 @@ from fluvial.backends.llvm.processor import host
 from fluvial.ir.kernel import trace_kernel
 from fluvial.ir.steps import Launch, Step
 from fluvial.profiler.events import Averages, Event, duration, take_out_nested_time
+from fluvial.serialization.drafts import writing
 
 _lock = threading.Lock()
 _marked: list[tuple[str, int, int, int]] = []  # the name, thread, start and end of each `record_function`
@@ -129,7 +129,8 @@ class profile:
             | {"ts": event.start, "dur": event.cpu_time_total, "args": {"Input Dims": event.input_shapes}}
             for event in self.events()
         ]
-        Path(path).write_text(json.dumps({"traceEvents": entries}))
+        with writing(path) as file:
+            file.write(json.dumps({"traceEvents": entries}).encode())
 
     def listing(self, code: Literal["llvm", "assembly"] | None = None) -> str:
         """The kernels in the order in which they ran, with the ops fused into each. `code` adds what was generated."""

@@ -29,6 +29,8 @@ class Draft:
     """
 
     def __init__(self, target: str | os.PathLike[str]) -> None:
+        if os.fsdecode(target).endswith(os.sep):  # `realpath` would drop it, and a file would take the folder's name
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), os.fsdecode(target))
         self._is_direct = is_special(target)
         self.path = self.target = os.fsdecode(target if self._is_direct else os.path.realpath(target))
         if not self._is_direct:

@@ -85,6 +85,8 @@ def write_with(file: Any, writer: Callable[[IO[bytes]], object]) -> None:
 
 
 def _check_folder_of(path: str | os.PathLike[str]) -> None:
+    if os.fsdecode(path).endswith(os.sep):
+        raise RuntimeError(f"save: {os.fsdecode(path)!r} names a folder. Add the name of a file.")
     if not drafts.is_special(path) and not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
         raise RuntimeError(f"save: the folder {folder!r} does not exist. Create it first.")
 

@@ -11,6 +11,7 @@ import ctypes
 import functools
 import operator
 import os
+import warnings
 
 import numpy as np
 
@@ -137,7 +138,11 @@ def run_tasks(state: kl.Pointer, kernel: kl.Value, words: kl.Pointer, tasks: kl.
 
 def _default_threads() -> int:
     requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return min(int(requested) if requested.isdecimal() and int(requested) else usable_cores(), _MAX_THREADS)
+    if requested.isdecimal() and int(requested):
+        return min(int(requested), _MAX_THREADS)
+    if requested:
+        warnings.warn(f"OMP_NUM_THREADS must be positive, but is {requested!r}. Using every core.", stacklevel=1)
+    return min(usable_cores(), _MAX_THREADS)
 
 
 _libc = ctypes.CDLL(None)
